@@ -1,0 +1,1 @@
+"""Reading and checking trials. Nothing here needs JAX."""

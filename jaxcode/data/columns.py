@@ -1,0 +1,67 @@
+"""What each task's reader returns, and the kinds of column that they share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from jaxcode.data.layout import Layout
+from jaxcode.data.table import Table, code_of, natural_order
+from jaxcode.errors import InputError, listing
+
+MOST_ITEMS = 256
+
+
+class Reading(NamedTuple):
+    """`layout` has whatever the data settled, so that other files are read alike."""
+
+    inputs: dict[str, np.ndarray]
+    response: Float[np.ndarray, " trial"]
+    layout: Layout
+    unusable: Bool[np.ndarray, " trial"]
+    why_unusable: str
+    codes: tuple[str, ...] = ()
+
+
+def read_stimuli(
+    table: Table, columns: Sequence[str], layout: Layout
+) -> Float[np.ndarray, "item trial"]:
+    if len(columns) > MOST_ITEMS:
+        raise InputError(f"{table.source}: {len(columns)} items is above the limit, {MOST_ITEMS}.")
+    low, high = layout.range or (-np.inf, np.inf)
+    return np.stack([table.within(column, low, high) for column in columns])
+
+
+def range_of(stimuli: np.ndarray, table: Table, layout: Layout) -> tuple[float, float]:
+    if layout.range:
+        return layout.range
+    shown = stimuli[~np.isnan(stimuli)]
+    if not shown.size:
+        raise InputError(f"{table.source} has no usable trial: stimuli are missing from every row.")
+    if shown.min() == shown.max():
+        raise InputError(f"{table.source}: every stimulus is {shown[0]:g}. Give --range.")
+    return float(shown.min()), float(shown.max())
+
+
+def read_either(
+    table: Table, columns: Sequence[str], first: str | None, option: str
+) -> tuple[Bool[np.ndarray, "column trial"], str]:
+    """Where columns of two codes hold the `first`, and how the other code is spelt."""
+    codes = np.stack([table.codes(column) for column in columns])
+    counts = pd.Series(codes[codes != ""]).value_counts()
+    others = [code for code in counts.index if code != code_of(first)]
+    if first is None or (len(others) > 1 and len(others) == len(counts)):
+        raise InputError(
+            f"{table.source}, column '{columns[0]}' holds {listing(natural_order(counts.index))}. "
+            f"Say which means the first option with {option}."
+        )
+    for column, held in zip(columns, codes, strict=True):
+        reason = (
+            f"is a third code beside {listing([first, *others[:1]])}; correct it, or if it marks "
+            "a missed trial, name it with --missing"
+        )
+        table.refuse(column, pd.Series(held).isin(others[1:]).to_numpy(), reason)
+    text = table.cells[list(columns)].to_numpy().T
+    return codes == code_of(first), text[codes == others[0]][0] if others else f"not {first}"

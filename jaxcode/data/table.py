@@ -1,0 +1,134 @@
+"""A table of text whose errors name the file, the column and the row."""
+
+import dataclasses
+import re
+from collections.abc import Iterable
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Shaped
+
+from jaxcode.errors import InputError, listing
+
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "none", "null", "<na>")
+LARGEST_NUMBER = 1e30
+
+
+def code_of(text: object) -> str:
+    """One spelling for codes that mean the same: 'Red' and 'red', or '1' and '1.0'."""
+    text = str(text).strip().casefold()
+    try:
+        return f"{float(text.replace(',', '.')) + 0:.15g}"
+    except ValueError:
+        return text
+
+
+def natural_order(labels: Iterable[str]) -> list[str]:
+    """The distinct labels with 2 before 10, so that nothing depends on the order of the rows."""
+
+    def key(label: str) -> tuple[list[object], str]:
+        parts = re.split(r"(\d+(?:\.\d+)?)", label)
+        return [float(part) if i % 2 else part for i, part in enumerate(parts)], label
+
+    return sorted(set(labels), key=key)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    cells: pd.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, rows: np.ndarray) -> "Table":
+        return Table(self.cells.iloc[rows])
+
+    @property
+    def source(self) -> str:
+        files = self.cells.index.levels[0]
+        return files[0] if len(files) == 1 else f"{files[0]} and {len(files) - 1} more files"
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, in any letter case."""
+        if name in self.cells.columns:
+            return name
+        matches = [c for c in self.cells.columns if c.casefold() == name.casefold()]
+        if len(matches) > 1:
+            raise InputError(f"{self.source}: '{name}' could mean any of {listing(matches)}.")
+        return matches[0] if matches else None
+
+    def column(self, name: str, option: str) -> str:
+        return self.find(name) or self._lacks(f"'{name}'", option)
+
+    def numbered(self, stem: str, option: str) -> list[str]:
+        """The column named `stem`, or else all that are `stem` followed by a number."""
+        if column := self.find(stem):
+            return [column]
+        pattern = re.compile(re.escape(stem) + r"[ _.]?(\d+)", re.IGNORECASE)
+        found = [(int(m[1]), m[0]) for m in map(pattern.fullmatch, self.cells.columns) if m]
+        if not found:
+            self._lacks(f"'{stem}', nor '{stem}1', '{stem}2' and so on", option)
+        numbers, columns = zip(*sorted(found), strict=True)
+        start = min(numbers[0], 1)
+        if numbers != tuple(range(start, start + len(numbers))):
+            raise InputError(
+                f"{self.source}: the columns {listing(columns)} skip or repeat a number."
+            )
+        return list(columns)
+
+    def _lacks(self, described: str, option: str) -> NoReturn:
+        raise InputError(
+            f"{self.source} has no column {described}. Its columns are "
+            f"{listing(self.cells.columns, 40)}. Name the right one with {option}."
+        )
+
+    def refuse(self, column: str, bad: Bool[np.ndarray, " row"], reason: str) -> None:
+        """Raise on the first bad row, if there is one."""
+        if not bad.any():
+            return
+        first, others = int(np.argmax(bad)), int(bad.sum()) - 1
+        file, row = self.cells.index[first]
+        raise InputError(
+            f"{file}, column '{column}', row {row}: '{self.cells[column].iloc[first][:60]}' "
+            f"{reason}." + (f" The same holds for {others:,} more rows." if others else "")
+        )
+
+    def codes(self, column: str) -> Shaped[np.ndarray, " row"]:
+        """Each cell's code, and '' where it is blank."""
+        positions, distinct = pd.factorize(self.cells[column])
+        codes = ["" if text.casefold() in BLANKS else code_of(text) for text in distinct]
+        return np.array(codes, object)[positions]
+
+    def labels(self, column: str) -> Shaped[np.ndarray, " row"]:
+        """The names of subjects or conditions, as written."""
+        text = self.cells[column]
+        # 'none' is a usual name for a control condition, so it is no blank here.
+        blank = text.str.casefold().isin(set(BLANKS) - {"none"}).to_numpy()
+        self.refuse(column, blank, "is blank, but every trial needs a value here")
+        distinct = pd.Series(text.unique())
+        twins = distinct[distinct.str.casefold().duplicated()]
+        reason = "differs only in letter case from another label; spell them alike or apart"
+        self.refuse(column, text.isin(twins).to_numpy(), reason)
+        return text.to_numpy(object)
+
+    def numbers(self, column: str) -> Float[np.ndarray, " row"]:
+        """Finite numbers, and NaN where a cell is blank."""
+        text = self.cells[column].str.replace("−", "-")
+        comma = text.str.contains(",", regex=False).to_numpy()
+        if comma.any():
+            thousands = text.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").to_numpy()
+            if (thousands == comma).all() or text.str.contains(".", regex=False).any():
+                self.refuse(column, comma, "has a comma that may mark decimals or thousands")
+            text = text.str.replace(",", ".")
+        values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+        blank = text.str.lower().isin(BLANKS).to_numpy()
+        self.refuse(column, np.isnan(values) & ~blank, "is not a number")
+        self.refuse(column, np.abs(values) > LARGEST_NUMBER, "is too large to be a real value")
+        return values
+
+    def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " row"]:
+        values = self.numbers(column)
+        reason = f"is outside the range {low:g} to {high:g} (see --range)"
+        self.refuse(column, (values < low) | (values > high), reason)
+        return values

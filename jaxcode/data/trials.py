@@ -1,0 +1,129 @@
+"""Checked trials, as arrays. Every array has the trial axis last."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, Shaped
+
+from jaxcode.data.files import load_table
+from jaxcode.data.layout import Layout
+from jaxcode.data.table import Table, natural_order
+from jaxcode.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Trials:
+    """`inputs` are what the task reads; `codes` spell out categorical responses.
+
+    `left_out` counts the rows that were not used, by subject and reason. Trials that agree on
+    the `groups` columns are reported together, even by a model that is not split.
+    """
+
+    table: Table
+    inputs: Mapping[str, np.ndarray]
+    response: Float[np.ndarray, " trial"]
+    subject: Shaped[np.ndarray, " trial"]
+    layout: Layout = dataclasses.field(default_factory=Layout)
+    codes: tuple[str, ...] = ()
+    left_out: tuple[tuple[str, str, int], ...] = ()
+    groups: tuple[str, ...] = ()
+    simulated: bool = False
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, inputs: list[str], response: str) -> "Trials":
+        """Trials for a task of your own, from numeric columns and an optional `subject`."""
+        table = Table(load_table(frame, ()))
+        arrays = {name: table.numbers(table.column(name, "inputs")) for name in [*inputs, response]}
+        for name, values in arrays.items():
+            table.refuse(table.column(name, "inputs"), np.isnan(values), "is blank")
+        column = table.find("subject")
+        subject = table.labels(column) if column else np.full(len(table), "1", object)
+        responses = arrays.pop(response)
+        return cls(table, arrays, responses, subject, Layout(response=response))
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+    def __getitem__(self, rows: Any) -> "Trials":
+        rows = np.arange(len(self))[rows]
+        return dataclasses.replace(
+            self,
+            table=self.table[rows],
+            inputs={name: values[..., rows] for name, values in self.inputs.items()},
+            response=self.response[rows],
+            subject=self.subject[rows],
+        )
+
+    def __repr__(self) -> str:
+        origin = "simulated trials" if self.simulated else "trials"
+        people = f"{len(self.subjects):,} subject" + "s" * (len(self.subjects) > 1)
+        text = f"{len(self):,} {origin} of {people} from {self.table.source}"
+        if self.layout.range:
+            text += ", with stimuli from {:g} to {:g}".format(*self.layout.range)
+        counts = self.dropped.groupby("reason", sort=False)["trials"].sum()
+        left_out = "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
+        return f"{text}. Left out: {left_out or 'none'}."
+
+    @property
+    def range(self) -> tuple[float, float]:
+        if self.layout.range is None:
+            raise InputError("These trials have no stimulus range.")
+        return self.layout.range
+
+    @property
+    def dropped(self) -> pd.DataFrame:
+        return pd.DataFrame(list(self.left_out), columns=["subject", "reason", "trials"])
+
+    @property
+    def n_dropped(self) -> int:
+        """Trials that were asked for but could not be used."""
+        return sum(count for _, reason, count in self.left_out if reason != FILTERED)
+
+    @functools.cached_property
+    def subjects(self) -> list[str]:
+        return natural_order(pd.unique(self.subject))
+
+    @functools.cached_property
+    def subject_index(self) -> Int[np.ndarray, " trial"]:
+        return pd.Index(self.subjects).get_indexer(self.subject)
+
+    @functools.cached_property
+    def kind(self) -> Int[np.ndarray, " trial"]:
+        """Trials of one kind have the same inputs and response, so one stands for all."""
+        rows = [np.reshape(x, (-1, len(self))) for x in [*self.inputs.values(), self.response]]
+        frame = pd.DataFrame(np.concatenate(rows, dtype=float).T)
+        return frame.groupby(list(frame.columns), dropna=False).ngroup().to_numpy()
+
+    def condition(self, *columns: str) -> Shaped[np.ndarray, " trial"]:
+        """Each trial's label for these columns."""
+        labels = {name: self.table.labels(self.table.column(name, "--by")) for name in columns}
+        return join_labels(labels, len(self))
+
+    def grouped_by(self, *columns: str) -> "Trials":
+        return dataclasses.replace(self, groups=columns)
+
+    def with_response(self, response: Float[np.ndarray, " trial"]) -> "Trials":
+        """The same trials with simulated responses, in the arrays and in the table."""
+        text = np.array(self.codes)[response.astype(int)] if self.codes else response.astype(str)
+        column = self.table.find(self.layout.response) or self.layout.response
+        table = Table(self.table.cells.assign(**{column: text}))
+        return dataclasses.replace(self, table=table, response=response, simulated=True)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rows that were used, as the text that was read."""
+        return self.table.cells.reset_index(drop=True)
+
+
+FILTERED = "by --where"
+
+
+def join_labels(labels: Mapping[str, np.ndarray], size: int) -> np.ndarray:
+    """One label from several columns: its value alone, or 'prior=upward, side=left'."""
+    if len(labels) <= 1:
+        return next(iter(labels.values()), np.full(size, "", object))
+    named = [f"{name}=" + np.asarray(values, object) for name, values in labels.items()]
+    return functools.reduce(lambda left, right: left + ", " + right, named)

@@ -1,0 +1,1 @@
+"""Fitting, prediction and results. Nothing here knows which task it serves."""

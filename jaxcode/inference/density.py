@@ -1,0 +1,88 @@
+"""The one log density behind every fit."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxcode.inference.blocks import map_blocks
+from jaxcode.parameters import parameters_of, split_slots, with_values
+from jaxcode.tasks.task import AbstractTask, Responses
+
+
+class Density(eqx.Module):
+    """A task as a function of one vector, with a slot for each element of each parameter."""
+
+    task: AbstractTask
+    varies: tuple[bool, ...] = eqx.field(static=True)
+
+    def __init__(self, task: AbstractTask):
+        self.varies = tuple(p.varies for p in parameters_of(task))
+        self.task = jax.device_put(task)
+
+    def at(self, values: Float[Array, " slot"]) -> AbstractTask:
+        """The task with these natural values. Fixed parameters stay out of every derivative."""
+        pieces = zip(parameters_of(self.task), split_slots(self.task, values), strict=True)
+        chosen = [x if on else p.value for (p, x), on in zip(pieces, self.varies, strict=True)]
+        return with_values(self.task, chosen)
+
+    def constrain(self, coordinates: Float[Array, " slot"]) -> tuple[Array, Array]:
+        """Each slot's natural value and log prior density."""
+        pieces = zip(parameters_of(self.task), split_slots(self.task, coordinates), strict=True)
+        pairs = [
+            p.constrain(u) if on else (p.value, jnp.zeros_like(u))
+            for (p, u), on in zip(pieces, self.varies, strict=True)
+        ]
+        values, log_prior = (jnp.concatenate([jnp.ravel(x[i]) for x in pairs]) for i in (0, 1))
+        return values, log_prior
+
+    def respond(self, values: Float[Array, " slot"], features: Any) -> tuple[Responses, Array]:
+        responses, status = self.at(values).respond(features)
+        return responses, jnp.asarray(status, jnp.int32)
+
+    def pointwise(
+        self, values: Float[Array, " slot"], features: Any, response: Float[Array, " trial"]
+    ) -> tuple[Float[Array, " trial"], Int[Array, " trial"]]:
+        """Each trial's log-likelihood, which is -inf where a solve failed, and its status."""
+        responses, status = self.respond(values, features)
+        status = jnp.broadcast_to(status, response.shape)
+        return jnp.where(status == 0, responses.log_prob(response), -jnp.inf), status
+
+
+class Objective(eqx.Module):
+    """The blocks of one fit. `position` maps their slots into the vector being fitted.
+
+    A level's log prior is shared out among the slots that use it, by `prior_share`.
+    """
+
+    features: Any
+    response: Float[Array, "block trial"]
+    weights: Float[Array, "block trial"]
+    position: Int[Array, "block slot"]
+    prior_share: Float[Array, "block slot"]
+
+    def value_and_grad(
+        self, density: Density, point: Float[Array, " position"]
+    ) -> tuple[Float[Array, ""], Float[Array, " position"], Float[Array, " block"]]:
+        """The negative log density, its gradient, and each block's log-likelihood."""
+
+        def loss(coordinates: Array, block: Objective) -> tuple[Array, Array]:
+            values, log_prior = density.constrain(coordinates)
+            pointwise, _ = density.pointwise(values, block.features, block.response)
+            log_likelihood = weighted_sum(block.weights, pointwise)
+            return -log_likelihood - weighted_sum(block.prior_share, log_prior), log_likelihood
+
+        # Differentiating block by block keeps no block's intermediate values for later.
+        (losses, log_likelihoods), gradients = map_blocks(
+            lambda each: jax.value_and_grad(loss, has_aux=True)(*each),
+            (point[self.position], self),
+            self.response.shape[1],
+            density.task,
+        )
+        return losses.sum(), jnp.zeros_like(point).at[self.position].add(gradients), log_likelihoods
+
+
+def weighted_sum(weights: Array, values: Array) -> Array:
+    return jnp.sum(jnp.where(weights > 0, weights * values, 0))

@@ -1,0 +1,136 @@
+"""Which value each parameter takes on each trial: a table of levels and an index into it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxcode.data.table import natural_order
+from jaxcode.data.trials import Trials, join_labels
+from jaxcode.errors import InputError, listing
+from jaxcode.parameters import parameters_of
+from jaxcode.tasks.task import AbstractTask
+
+MOST_CONDITIONS = 200
+MOST_PARAMETERS = 1000
+KEY = ["name", "subject", "condition"]
+
+By = str | Sequence[str] | Mapping[str, Sequence[str]] | None
+Splits = dict[str, tuple[str, ...]]
+
+
+def resolve_splits(task: AbstractTask, trials: Trials, by: By) -> Splits:
+    """The columns that split each parameter, from rules such as 'prior' and 'noise:prior'."""
+    if isinstance(by, Mapping):
+        by = [
+            f"{name}:{c}" for name, cs in by.items() for c in ([cs] if isinstance(cs, str) else cs)
+        ]
+    free = {p.name: p.usual for p in parameters_of(task) if p.free.any()}
+    splits: Splits = {}
+    for rule in [by] if isinstance(by, str) else by or ():
+        name, _, column = ("", "", rule) if trials.table.find(rule) else rule.rpartition(":")
+        if name and name not in free:
+            raise InputError(f"'{name}' cannot be split. The free parameters are {listing(free)}.")
+        for each in [name] if name else [name for name, usual in free.items() if usual]:
+            splits[each] = tuple(dict.fromkeys([*splits.get(each, ()), column]))
+    return splits
+
+
+@dataclasses.dataclass(frozen=True)
+class Levels:
+    """A cell is the trials that share every parameter value; a unit is the cells fitted together.
+
+    `table` has a row for each free level, and `index` gives each cell's row for each slot of the
+    model, or -1 where the slot keeps its value in `base`.
+    """
+
+    table: pd.DataFrame
+    cells: pd.DataFrame
+    index: Int[np.ndarray, "cell slot"]
+    base: Float[np.ndarray, " slot"]
+    cell_of_trial: Int[np.ndarray, " trial"]
+
+    @property
+    def n_units(self) -> int:
+        return int(self.cells["unit"].iloc[-1]) + 1
+
+    def spread(self, values: Any, otherwise: Any) -> np.ndarray:
+        """A value for each level, laid out by cell and slot."""
+        return np.where(self.index >= 0, np.append(np.asarray(values), 0)[self.index], otherwise)
+
+    def values_from(self, estimates: pd.DataFrame) -> Float[np.ndarray, "cell slot"]:
+        values = self.table[KEY].merge(estimates, on=KEY, how="left")
+        if len(unknown := values[values["estimate"].isna()]):
+            name, subject, condition = unknown[KEY].iloc[0]
+            where = [f"subject '{subject}'"] * bool(subject) + [f"'{condition}'"] * bool(condition)
+            raise InputError(
+                f"There is no estimate of '{name}' for {' in '.join(where)}, which the fitted "
+                "trials did not include. Leave those trials out with --where."
+            )
+        return self.spread(values["estimate"], self.base)
+
+
+def find_levels(task: AbstractTask, trials: Trials, splits: Splits, per_subject: bool) -> Levels:
+    columns = list(dict.fromkeys([*trials.groups, *(c for cs in splits.values() for c in cs)]))
+    labels = {column: _labels(trials, column) for column in columns}
+    units = trials.subject_index if per_subject else np.zeros(len(trials), int)
+    keys = pd.DataFrame(dict(enumerate([units, *(each.codes for each in labels.values())])))
+    cell_of_trial = keys.groupby(list(keys.columns)).ngroup().to_numpy()
+    _, first, counts = np.unique(cell_of_trial, return_index=True, return_counts=True)
+    of_cell = {column: np.asarray(each[first], object) for column, each in labels.items()}
+    cells = pd.DataFrame(
+        {
+            "unit": units[first],
+            "subject": trials.subject[first] if per_subject else "",
+            "condition": join_labels(of_cell, len(first)),
+            "n_trials": counts,
+        }
+    )
+
+    names, conditions, slots = [], [], []
+    parameters = parameters_of(task)
+    for p in parameters:
+        condition = join_labels({c: of_cell[c] for c in splits.get(p.name, ())}, len(cells))
+        names += p.labels
+        conditions += [condition] * len(p.labels)
+        slots += list(np.ravel(p.free))
+    free = np.flatnonzero(slots)
+    cell, slot = np.repeat(np.arange(len(cells)), len(free)), np.tile(free, len(cells))
+    uses = cells.iloc[cell].assign(
+        cell=cell,
+        slot=slot,
+        name=np.array(names, object)[slot],
+        condition=np.array(conditions)[slot, cell],
+    )
+    index = np.full((len(cells), len(slots)), -1)
+    index[cell, slot] = uses["level"] = uses.groupby(KEY, sort=False).ngroup().to_numpy()
+    table = uses.drop_duplicates("level")[[*KEY, "unit", "cell", "slot"]].reset_index(drop=True)
+    once = uses.drop_duplicates(["level", "cell"])
+    table["n_trials"] = np.bincount(once["level"], once["n_trials"]).astype(int)
+    table["position"] = table.groupby("unit").cumcount()
+    if table["position"].max() >= MOST_PARAMETERS:
+        raise InputError(
+            f"Splitting by {listing(columns)} gives more than {MOST_PARAMETERS:,} parameters to "
+            "fit together. Split by fewer columns, or fit each subject with --per-subject."
+        )
+    base = np.concatenate([np.ravel(p.value) for p in parameters])
+    return Levels(table, cells, index, base, cell_of_trial)
+
+
+def _labels(trials: Trials, column: str) -> pd.Categorical:
+    labels = trials.condition(column)
+    distinct = pd.unique(labels)
+    if len(distinct) > MOST_CONDITIONS:
+        raise InputError(
+            f"{trials.table.source}: column '{column}' has {len(distinct):,} different values, "
+            f"too many to split a parameter by (the limit is {MOST_CONDITIONS})."
+        )
+    return pd.Categorical(labels, natural_order(distinct))
+
+
+def bic(log_likelihood: float, trials_affected: Sequence[int] | pd.Series) -> float:
+    """Each parameter is charged the log of the number of trials that it affects."""
+    return float(np.log(np.asarray(trials_affected, float)).sum() - 2 * log_likelihood)

@@ -1,0 +1,134 @@
+"""A model bound to trials, and the batching of fits to it."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxcode.data.trials import Trials
+from jaxcode.inference.blocks import pack, whole_steps
+from jaxcode.inference.density import Density, Objective
+from jaxcode.inference.levels import By, find_levels, resolve_splits
+from jaxcode.inference.optimise import Optimiser, minimise
+from jaxcode.runtime import across_cores
+from jaxcode.tasks.task import AbstractTask
+
+MOST_LANES = 10
+
+
+class Job(NamedTuple):
+    """One minimisation: a unit's trials under one weighting, from one start."""
+
+    unit: int
+    weights: Float[np.ndarray, "block trial"]
+    start: Float[np.ndarray, " position"]
+
+
+class Optimum(NamedTuple):
+    point: Float[np.ndarray, " position"]
+    loss: float
+    log_likelihoods: Float[np.ndarray, " block"]
+    steepness: float
+    evaluations: int
+
+
+class Problem:
+    """Each unit (everyone, or one subject) has a vector of coordinates to fit."""
+
+    def __init__(
+        self,
+        task: AbstractTask,
+        trials: Trials,
+        by: By = None,
+        per_subject: bool = False,
+        penalised: bool = False,
+    ):
+        self.task, self.trials = task.adapt(trials), trials
+        self.per_subject, self.penalised = per_subject, penalised
+        self.splits = resolve_splits(self.task, trials, by)
+        self.levels = find_levels(self.task, trials, self.splits, per_subject)
+        self.blocks = pack(self.task, trials, self.levels.cell_of_trial)
+        self.density = Density(self.task)
+
+        table, cell = self.levels.table, self.blocks.cell
+        self.level_of_slot = self.levels.index[cell]
+        self.position = self.levels.spread(table["position"], 0)[cell].astype(np.int32)
+        uses = np.bincount(self.level_of_slot[self.level_of_slot >= 0], minlength=len(table))
+        self.prior_share = self.levels.spread(penalised / uses, 0.0)[cell]
+        self.unit_of_block = self.levels.cells["unit"].to_numpy()[cell]
+        self._bounds = np.searchsorted(self.unit_of_block, np.arange(self.levels.n_units + 1))
+        self.sizes = np.bincount(table["unit"], minlength=self.levels.n_units)
+        # A few set widths let models with different numbers of parameters share a compilation.
+        self.width = 16 if per_subject else 64
+        while self.width < self.sizes.max():
+            self.width *= 2
+
+    def blocks_of(self, unit: int) -> slice:
+        return slice(self._bounds[unit], self._bounds[unit + 1])
+
+    @functools.cached_property
+    def weights(self) -> Float[np.ndarray, "block trial"]:
+        return self.blocks.weights()
+
+    def coordinates(
+        self, points: Float[np.ndarray, "unit position"]
+    ) -> Float[np.ndarray, "b slot"]:
+        return points[self.unit_of_block[:, None], self.position]
+
+    def solve(self, jobs: Sequence[Job], tolerance: float, optimiser: Optimiser) -> list[Optimum]:
+        """Run the jobs in batches of like size, spread over the cores."""
+        counts = np.diff(self._bounds)
+        octave = np.ceil(np.log2(counts)).astype(int)
+        groups = defaultdict(list)
+        for number, job in enumerate(jobs):
+            groups[octave[job.unit]].append(number)
+        batches = []
+        for key, numbers in groups.items():
+            count = whole_steps(int(counts[octave == key].max()), self.blocks.size, self.task)
+            lanes = self._lanes(count)
+            batches += [(numbers[i : i + lanes], count) for i in range(0, len(numbers), lanes)]
+
+        def run(batch: tuple[list[int], int]) -> dict[int, Optimum]:
+            numbers, count = batch
+            chosen = [jobs[number] for number in np.resize(numbers, self._lanes(count))]
+            starts = np.stack([job.start for job in chosen])
+            found: Any = minimise(
+                self.density, self.objectives(chosen, count), starts, tolerance, optimiser
+            )
+            return {
+                number: Optimum(
+                    found.point[lane],
+                    float(found.loss[lane]),
+                    found.log_likelihoods[lane, : counts[jobs[number].unit]],
+                    float(np.abs(found.gradient[lane]).max()),
+                    int(found.evaluations[lane]),
+                )
+                for lane, number in enumerate(numbers)
+            }
+
+        optima = {k: v for part in across_cores(run, batches) for k, v in part.items()}
+        return [optima[number] for number in range(len(jobs))]
+
+    def _lanes(self, blocks: int) -> int:
+        # Lanes share the optimiser's overhead, but all wait for the slowest.
+        work = blocks * (self.blocks.size + self.task.block_overhead)
+        return int(np.clip(self.task.trials_at_once // (6 * work), 1, MOST_LANES))
+
+    def objectives(self, jobs: Sequence[Job], count: int) -> Objective:
+        """The jobs' blocks, stacked, and padded with weightless repeats up to `count`."""
+        units = np.array([job.unit for job in jobs])
+        wanted: Int[np.ndarray, "lane block"] = self._bounds[units, None] + np.arange(count)
+        rows = np.minimum(wanted, self._bounds[units + 1, None] - 1)
+        real = (rows == wanted)[..., None]
+        parts: Any = (
+            jax.tree.map(lambda x: x[rows], self.blocks.features),
+            self.blocks.response[rows],
+            np.stack([job.weights[own] for job, own in zip(jobs, rows, strict=True)]) * real,
+            self.position[rows],
+            self.prior_share[rows] * real,
+        )
+        return Objective(*parts)

@@ -1,0 +1,108 @@
+"""The six small-noise models of comparison."""
+
+from typing import TypedDict, Unpack
+
+from jaxcode.models.model import Order, named
+from jaxcode.observers.small_noise import (
+    MOST_NODES,
+    AbstractNoise,
+    PolynomialNoise,
+    PolynomialTransform,
+    PowerNoise,
+    Range,
+)
+from jaxcode.parameters import lapse_rate, positive, real
+from jaxcode.tasks.comparison import Comparison, Decision
+
+NOISE_ORDER = Order(range(2, MOST_NODES + 1), default=3)
+TRANSFORM_ORDER = Order(range(2, MOST_NODES + 1), default=4)
+
+
+class DecisionSettings(TypedDict, total=False):
+    """All are off by default."""
+
+    sums: bool
+    bias: bool
+    decision_noise: bool
+    lapse: bool
+
+
+class Settings(DecisionSettings, total=False):
+    capacity: int
+    """The most nodes held. Models of one capacity share their compiled code."""
+
+
+def decision(range: Range, settings: DecisionSettings) -> Decision:
+    scale = (range[1] - range[0]) / 10
+    return Decision(
+        bias=real("bias", 0.0, scale) if settings.get("bias") else None,
+        noise=positive("decision_noise", scale / 2) if settings.get("decision_noise") else None,
+        lapse=lapse_rate() if settings.get("lapse") else None,
+        sums=settings.get("sums", False),
+    )
+
+
+def _comparison(
+    range: Range,
+    settings: Settings,
+    noise: int | AbstractNoise = 1,
+    transform_nodes: int | None = None,
+    efficient: bool = False,
+    normalise: bool = True,
+) -> Comparison:
+    noise_nodes = noise if isinstance(noise, int) else 1
+    capacity = min(max(settings.get("capacity", 2), noise_nodes, transform_nodes or 0), MOST_NODES)
+    return Comparison(
+        transform=PolynomialTransform(range, transform_nodes, capacity, normalise),
+        noise=PolynomialNoise(range, noise, capacity) if isinstance(noise, int) else noise,
+        p=positive("p", 1.0, 0.75, used=efficient, usual=False),
+        decision=decision(range, settings),
+    )
+
+
+@named("comparison")
+def constant(range: Range, **settings: Unpack[Settings]) -> Comparison:
+    """Unbiased estimates with the same noise everywhere."""
+    return _comparison(range, settings)
+
+
+@named("comparison", noise_nodes=NOISE_ORDER)
+def noise(range: Range, noise_nodes: int | None = None, **settings: Unpack[Settings]) -> Comparison:
+    """Unbiased estimates with polynomial noise."""
+    return _comparison(range, settings, noise_nodes or 0)
+
+
+@named("comparison", transform_nodes=TRANSFORM_ORDER)
+def transform(
+    range: Range,
+    transform_nodes: int | None = None,
+    normalise: bool = True,
+    **settings: Unpack[Settings],
+) -> Comparison:
+    """A polynomial transform with constant noise."""
+    return _comparison(range, settings, 1, transform_nodes, normalise=normalise)
+
+
+@named("comparison", noise_nodes=NOISE_ORDER, transform_nodes=TRANSFORM_ORDER)
+def general(
+    range: Range,
+    noise_nodes: int | None = None,
+    transform_nodes: int | None = None,
+    **settings: Unpack[Settings],
+) -> Comparison:
+    """A polynomial transform with polynomial noise."""
+    return _comparison(range, settings, noise_nodes or 0, transform_nodes)
+
+
+@named("comparison", noise_nodes=NOISE_ORDER)
+def efficient(
+    range: Range, noise_nodes: int | None = None, **settings: Unpack[Settings]
+) -> Comparison:
+    """Polynomial noise, with the bias that efficient coding and Bayesian decoding give it."""
+    return _comparison(range, settings, noise_nodes or 0, efficient=True)
+
+
+@named("comparison")
+def efficient_power(range: Range, **settings: Unpack[DecisionSettings]) -> Comparison:
+    """The same bias, with a variance that grows as a power of the distance from one point."""
+    return _comparison(range, {**settings}, PowerNoise(range), efficient=True)

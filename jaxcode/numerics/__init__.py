@@ -1,0 +1,3 @@
+"""Special functions, quadrature and bases."""
+
+from jaxcode import runtime as runtime

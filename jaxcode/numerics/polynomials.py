@@ -1,0 +1,64 @@
+"""Polynomials on [-1, 1] in the Chebyshev basis.
+
+The fixed matrices are NumPy's, so building a model compiles nothing.
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+from numpy.polynomial import chebyshev
+
+
+def power_series(coefficients: Sequence[ArrayLike], x: Array) -> Array:
+    """The polynomial with these coefficients, lowest power first.
+
+    Estrin's scheme: unlike Horner's, its steps do not wait for one another.
+    """
+    terms = list(coefficients)
+    while len(terms) > 1:
+        pairs = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return jnp.asarray(terms[0])
+
+
+def chebyshev_terms(t: Float[Array, "..."], size: int) -> list[Float[Array, "..."]]:
+    """The first `size` Chebyshev polynomials at t."""
+    terms = [jnp.ones_like(t), t]
+    while len(terms) < size:
+        terms.append(2 * t * terms[-1] - terms[-2])
+    return terms[:size]
+
+
+def evaluate(series: Float[Array, " size"], t: Float[Array, "..."]) -> Float[Array, "..."]:
+    return jnp.stack(chebyshev_terms(t, len(series)), axis=-1) @ series
+
+
+def square(series: Float[Array, " size"]) -> Float[Array, " 2*size-1"]:
+    size = 2 * len(series) - 1
+    at_nodes = chebyshev.chebvander(chebyshev.chebpts1(size), size - 1)
+    return np.linalg.inv(at_nodes) @ (at_nodes[:, : len(series)] @ series) ** 2
+
+
+def derivative(series: Float[Array, " size"]) -> Float[Array, " size"]:
+    size = len(series)
+    return chebyshev.chebder(np.eye(size + 1))[:, :size] @ series
+
+
+def interpolating_basis(nodes: int, capacity: int) -> Float[np.ndarray, "capacity capacity"]:
+    """The matrix that takes values at equally spaced nodes to a series, padded with zeros."""
+    basis = np.zeros((capacity, capacity))
+    at_nodes = chebyshev.chebvander(np.linspace(-1, 1, nodes), nodes - 1)
+    basis[:nodes, :nodes] = np.linalg.inv(at_nodes)
+    return basis
+
+
+def orthonormal_basis(
+    sample: Float[np.ndarray, " sample"], size: int, capacity: int
+) -> Float[np.ndarray, "capacity capacity"]:
+    """Columns are the series of the polynomials that are orthonormal over this sample."""
+    triangle = np.linalg.qr(chebyshev.chebvander(sample, size - 1), mode="r") / len(sample) ** 0.5
+    basis = np.zeros((capacity, capacity))
+    basis[:size, :size] = np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
+    return basis

@@ -1,0 +1,19 @@
+"""Numerical failure is a status inside compiled code and a message outside it."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    SOLVED = 0
+    OUT_OF_STEPS = 1
+    SINGULAR = 2
+
+    @property
+    def message(self) -> str:
+        return {
+            Status.SOLVED: "solved",
+            Status.OUT_OF_STEPS: "the solver could not reach its tolerance within its step budget; "
+            "raise max_steps, or use a smaller beta or a larger tau",
+            Status.SINGULAR: "the printed equation is singular, because beta·dV/dκ reaches 1; "
+            "use the lagged form or a smaller beta",
+        }[self]

@@ -1,0 +1,1 @@
+"""How a stimulus is encoded and decoded."""

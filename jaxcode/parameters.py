@@ -1,0 +1,173 @@
+"""A value with its constraint and its prior, in natural units."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxcode import runtime as runtime
+from jaxcode.errors import InputError, listing
+
+Tree = TypeVar("Tree")
+
+
+class Parameter(eqx.Module):
+    """A scalar or a vector that can be fitted. The prior's support is its constraint.
+
+    `at` labels a vector's elements. Elements that are not `used` hold their value and appear in
+    no table, which lets models of different orders share one compilation. `by="column"` splits
+    the parameters that are `usual`. Parameters of one name are one parameter, except that each
+    `option` of a trial may take its own level.
+    """
+
+    value: Float[Array, "*element"]
+    prior: dist.Distribution
+    at: Float[np.ndarray, "*element"]
+    used: Bool[np.ndarray, "*element"]
+    free: Bool[np.ndarray, "*element"]
+    name: str = eqx.field(static=True)
+    usual: bool = eqx.field(static=True)
+    option: int | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        name: str,
+        value: Any,
+        prior: dist.Distribution,
+        *,
+        at: Any = np.nan,
+        used: Any = True,
+        free: Any = True,
+        usual: bool = True,
+        option: int | None = None,
+    ):
+        array: Any = np.asarray(value, float)
+        self.name, self.value, self.prior = name, array, prior
+        self.at = np.full(array.shape, at, float)
+        self.used = np.full(array.shape, used, bool)
+        self.free = np.full(array.shape, free, bool) & self.used
+        self.usual, self.option = usual, option
+
+    def replace(self, **changes: Any) -> "Parameter":
+        return Parameter(**(vars(self) | changes))
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each element, such as `noise[55]`."""
+        at = np.ravel(self.at)
+        digits = next(
+            (d for d in range(4, 17) if len({f"{x:.{d}g}" for x in at}) == len(set(at))), 4
+        )
+        return [self.name if np.isnan(x) else f"{self.name}[{x:.{digits}g}]" for x in at]
+
+    @property
+    def varies(self) -> bool:
+        """False once every element is fixed, so that no derivative need be taken."""
+        return bool(np.any(self.free | ~self.used))
+
+    def constrain(self, coordinate: Float[Array, "*element"]) -> tuple[Array, Array]:
+        """The value at a coordinate, and the coordinate's log prior density.
+
+        Coordinate 0 is the current value, and 1 is a typical change whatever the data's unit.
+        """
+        transform: Any = dist.biject_to(self.prior.support)
+        unbounded = isinstance(transform, dist.transforms.IdentityTransform)
+        step = getattr(self.prior, "scale", 1.0) if unbounded else 1.0
+        raw = jnp.where(self.free, transform.inv(self.value) + step * coordinate, 0)
+        value = transform(raw)
+        density = self.prior.log_prob(value) + transform.log_abs_det_jacobian(raw, value)
+        return (
+            jnp.where(self.free, value, self.value),
+            jnp.where(self.free, density + jnp.log(step), 0),
+        )
+
+
+def positive(name: str, typical: ArrayLike, spread: float = 1.0, **options: Any) -> Parameter:
+    """A parameter above zero, with a log-normal prior whose median is `typical`."""
+    prior = dist.LogNormal(float(np.log(np.ravel(typical)[0])), spread)
+    return Parameter(name, typical, prior, **options)
+
+
+def real(name: str, typical: ArrayLike, spread: float, **options: Any) -> Parameter:
+    """An unbounded parameter, with a normal prior centred on `typical`."""
+    prior = dist.Normal(float(np.ravel(typical)[0]), float(spread))
+    return Parameter(name, typical, prior, **options)
+
+
+def lapse_rate() -> Parameter:
+    return Parameter("lapse", 0.03, dist.Beta(1.5, 20.0))
+
+
+def value_of(parameter: Parameter | None) -> Array | None:
+    return None if parameter is None else parameter.value
+
+
+def _is_parameter(node: object) -> bool:
+    return isinstance(node, Parameter)
+
+
+def parameters_of(tree: object) -> list[Parameter]:
+    return [leaf for leaf in jax.tree.leaves(tree, is_leaf=_is_parameter) if _is_parameter(leaf)]
+
+
+def map_parameters(change: Callable[[Parameter], Parameter], tree: Tree) -> Tree:
+    return jax.tree.map(
+        lambda node: change(node) if _is_parameter(node) else node, tree, is_leaf=_is_parameter
+    )
+
+
+def split_slots(tree: object, slots: Float[Array, " slot"]) -> list[Array]:
+    """Cut a vector with one slot for each element of each parameter into their shapes."""
+    shapes = [np.shape(parameter.value) for parameter in parameters_of(tree)]
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+    return [
+        slots[end - np.prod(shape, dtype=int) : end].reshape(shape)
+        for shape, end in zip(shapes, ends, strict=True)
+    ]
+
+
+def with_values(tree: Tree, values: Sequence[Array]) -> Tree:
+    """The tree with new values, which may be traced, in the order of `parameters_of`."""
+    return eqx.tree_at(lambda tree: [p.value for p in parameters_of(tree)], tree, list(values))
+
+
+def edit(tree: Tree, label: str, **changes: Any) -> Tree:
+    """Change the `value`, `free` or `prior` of a parameter, or of one element such as `m[2]`."""
+    parameters = [p for p in parameters_of(tree) if np.any(p.used)]
+    names = list(dict.fromkeys(p.name for p in parameters))
+    elements = [x for p in parameters for x in np.array(p.labels)[np.ravel(p.used)]]
+    valid = names if "prior" in changes else list(dict.fromkeys(names + elements))
+    if label not in valid:
+        raise InputError(f"The model has no parameter '{label}'. It has {listing(valid, 30)}.")
+    return map_parameters(lambda parameter: _edited(parameter, label, changes), tree)
+
+
+def _edited(parameter: Parameter, label: str, changes: dict[str, Any]) -> Parameter:
+    named = np.reshape(np.array(parameter.labels) == label, parameter.used.shape)
+    chosen = parameter.used & (named | (label == parameter.name))
+    if not chosen.any():
+        return parameter
+    value, free = np.array(parameter.value), np.array(parameter.free)
+    prior = changes.get("prior", parameter.prior)
+    given = np.ravel(changes.get("value", value[chosen]))
+    if len(given) not in (1, chosen.sum()):
+        raise InputError(f"'{label}' takes 1 or {chosen.sum()} values, not {len(given)}.")
+    value[chosen], free[chosen] = given, changes.get("free", free[chosen])
+    low = getattr(prior.support, "lower_bound", -np.inf)
+    high = getattr(prior.support, "upper_bound", np.inf)
+    # A fixed value may sit on a bound; a fit cannot start from one.
+    allowed = np.where(free, (low < value) & (value < high), (low <= value) & (value <= high))
+    outside = chosen & ~(allowed & np.isfinite(value))
+    if "prior" in changes:
+        value[outside & free] = np.median(prior.sample(jax.random.key(0), (101,)))
+    elif outside.any():
+        raise InputError(
+            f"'{label}' must lie between {low:g} and {high:g}, and only a fixed value may equal "
+            f"either; {value[outside][0]:g} does not."
+        )
+    return parameter.replace(value=value, free=free, prior=prior)

@@ -1,0 +1,1 @@
+"""Tasks: each turns trials into a distribution of responses."""

@@ -1,0 +1,97 @@
+"""Comparing the means or the sums of two sets of items, with a small-noise observer."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxcode.data.comparison import item_weights
+from jaxcode.data.trials import Trials
+from jaxcode.numerics import polynomials
+from jaxcode.numerics.status import Status
+from jaxcode.observers.small_noise import (
+    AbstractNoise,
+    PolynomialNoise,
+    PolynomialTransform,
+    standardise,
+)
+from jaxcode.parameters import Parameter, value_of
+from jaxcode.tasks.choices import Probit
+from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
+
+
+class Decision(eqx.Module):
+    """How the evidence for the first option becomes a choice. A part that is None is off."""
+
+    bias: Parameter | None = None
+    noise: Parameter | None = None
+    lapse: Parameter | None = None
+    sums: bool = eqx.field(static=True, default=False)
+
+    def choose(self, mean: Float[Array, " trial"], variance: Float[Array, " trial"]) -> Probit:
+        if self.bias is not None:
+            mean = mean + self.bias.value
+        if self.noise is not None:
+            variance = variance + self.noise.value**2
+        return Probit(mean / jnp.sqrt(variance), value_of(self.lapse))
+
+
+class Comparison(AbstractTask):
+    """m(x) = transform(x) + (1 - p)/2 · d(s²)/dx, which covers all six models.
+
+    Those without the efficient-coding bias hold p at 1.
+    """
+
+    transform: PolynomialTransform
+    noise: AbstractNoise
+    p: Parameter
+    decision: Decision
+
+    def adapt(self, trials: Trials) -> Self:
+        side = trials.inputs["side"]
+        stimuli = trials.inputs["items"][side != 0]
+        unbalanced = np.abs(item_weights(side, self.decision.sums).sum(0)).max() > 1e-9
+        transform = self.transform.adapt(stimuli, offset_matters=bool(unbalanced))
+        return dataclasses.replace(self, transform=transform, noise=self.noise.adapt(stimuli))
+
+    def moments(self, x: Float[Array, "..."]) -> tuple[Array, Array]:
+        """m(x) and s²(x)."""
+        variance, slope = jax.jvp(self.noise.variance, (x,), (jnp.ones_like(x),))
+        return self.transform(x) + (1 - self.p.value) / 2 * slope, variance
+
+    def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        weights = item_weights(inputs["side"], self.decision.sums)
+        if not isinstance(self.noise, PolynomialNoise):
+            return {**inputs, "weights": weights}
+        # m and s² are linear in their series, so the sums over items are done once, here.
+        capacity = len(self.noise.basis)
+        t = standardise(inputs["items"], self.transform.range)
+        terms = jnp.stack(polynomials.chebyshev_terms(t, 2 * capacity - 1))
+        return {
+            "mean": (weights * terms[:-1]).sum(1),
+            "variance": (weights**2 * terms).sum(1),
+            "criterion": inputs["criterion"],
+        }
+
+    def respond(self, features: dict[str, Array]) -> tuple[Probit, Status]:
+        if isinstance(self.noise, PolynomialNoise):
+            low, high = self.transform.range
+            square = polynomials.square(self.noise.series)
+            bias = (1 - self.p.value) / (high - low) * polynomials.derivative(square)[:-1]
+            series = bias + jnp.pad(self.transform.series, (0, len(bias) - len(self.noise.basis)))
+            mean, variance = series @ features["mean"], square @ features["variance"]
+        else:
+            means, variances = self.moments(features["items"])
+            mean = (features["weights"] * means).sum(0)
+            variance = (features["weights"] ** 2 * variances).sum(0)
+        return self.decision.choose(mean - features["criterion"], variance), Status.SOLVED
+
+    def curves(self) -> Curves:
+        x = jnp.linspace(*self.transform.range, CURVE_POINTS)
+        mean, variance = self.moments(x)
+        return {"noise": (x, jnp.sqrt(variance)), "bias": (x, mean - x)}

@@ -1,0 +1,54 @@
+"""What a task supplies. Fitting, prediction and saving are written once against it."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar, Protocol, Self
+
+import equinox as eqx
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxcode.data.trials import Trials
+
+Curves = dict[str, tuple[Float[Array, " point"], Float[Array, " point"]]]
+CURVE_POINTS = 101
+
+
+class Responses(Protocol):
+    """One distribution for each trial. NumPyro's distributions qualify."""
+
+    def log_prob(self, response: Float[Array, " trial"], /) -> Float[Array, " trial"]: ...
+
+    def sample(self, key: PRNGKeyArray, /) -> Float[Array, " trial"]: ...
+
+    @property
+    def mean(self) -> Float[Array, " trial"]: ...
+
+
+class AbstractTask(eqx.Module):
+    """A model of one condition, with `Parameter`s anywhere inside it.
+
+    Its leaves are arrays or numbers; anything else belongs in a static field.
+    """
+
+    largest_block: ClassVar[int] = 1024
+    """The most trials that `respond` sees at once."""
+    trials_at_once: ClassVar[int] = 32768
+    """The most trials in memory at once, over blocks that are computed side by side."""
+    block_overhead: ClassVar[int] = 32
+    """What one call of `respond` costs apart from its trials, in trials."""
+
+    def adapt(self, trials: Trials) -> Self:
+        """Settle whatever depends on the design, before a fit. Responses must not be read."""
+        return self
+
+    def prepare(self, inputs: Mapping[str, Array]) -> Any:
+        """Work that is done once, because it depends on no parameter's value."""
+        return inputs
+
+    @abc.abstractmethod
+    def respond(self, features: Any) -> tuple[Responses, ArrayLike]:
+        """The prepared trials' distributions, and the `Status` of any numerical solve."""
+
+    def curves(self) -> Curves:
+        """Named (x, y) curves, which every fit reports with their bands."""
+        return {}
