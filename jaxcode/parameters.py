@@ -22,7 +22,8 @@ class Parameter(eqx.Module):
     `at` labels a vector's elements. Elements that are not `used` hold their value and appear in
     no table, which lets models of different orders share one compilation. `by="column"` splits
     the parameters that are `usual`. Parameters of one name are one parameter, except that each
-    `option` of a trial may take its own level.
+    `option` of a trial may take its own level. A `smoothing` prior holds in every fit, even by
+    maximum likelihood.
     """
 
     value: Float[Array, "*element"]
@@ -33,6 +34,7 @@ class Parameter(eqx.Module):
     name: str = eqx.field(static=True)
     usual: bool = eqx.field(static=True)
     option: int | None = eqx.field(static=True)
+    smoothing: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -45,13 +47,14 @@ class Parameter(eqx.Module):
         free: Any = True,
         usual: bool = True,
         option: int | None = None,
+        smoothing: bool = False,
     ):
         array: Any = np.asarray(value, float)
         self.name, self.value, self.prior = name, array, prior
         self.at = np.full(array.shape, at, float)
         self.used = np.full(array.shape, used, bool)
         self.free = np.full(array.shape, free, bool) & self.used
-        self.usual, self.option = usual, option
+        self.usual, self.option, self.smoothing = usual, option, smoothing
 
     def replace(self, **changes: Any) -> "Parameter":
         return Parameter(**(vars(self) | changes))
@@ -101,6 +104,11 @@ def real(name: str, typical: ArrayLike, spread: float, **options: Any) -> Parame
 
 def lapse_rate() -> Parameter:
     return Parameter("lapse", 0.03, dist.Beta(1.5, 20.0))
+
+
+def bounds_of(prior: dist.Distribution) -> tuple[float, float]:
+    support = prior.support
+    return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
 
 def value_of(parameter: Parameter | None) -> Array | None:
@@ -158,8 +166,7 @@ def _edited(parameter: Parameter, label: str, changes: dict[str, Any]) -> Parame
     if len(given) not in (1, chosen.sum()):
         raise InputError(f"'{label}' takes 1 or {chosen.sum()} values, not {len(given)}.")
     value[chosen], free[chosen] = given, changes.get("free", free[chosen])
-    low = getattr(prior.support, "lower_bound", -np.inf)
-    high = getattr(prior.support, "upper_bound", np.inf)
+    low, high = bounds_of(prior)
     # A fixed value may sit on a bound; a fit cannot start from one.
     allowed = np.where(free, (low < value) & (value < high), (low <= value) & (value <= high))
     outside = chosen & ~(allowed & np.isfinite(value))

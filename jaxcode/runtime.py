@@ -1,6 +1,8 @@
 """JAX's settings, applied once before any model code runs, and work shared between cores."""
 
+import importlib.metadata
 import os
+import platform
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -16,6 +18,16 @@ if "JAX_ENABLE_X64" not in os.environ:
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 # XLA leaves half of a wide vector unit idle unless asked. The user's own flags come last and win.
 os.environ["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512 " + os.environ.get("XLA_FLAGS", "")
+
+
+def provenance() -> dict[str, str]:
+    """What a result records about where it was computed."""
+    libraries = ("jaxcode", "jax", "jaxlib", "equinox", "diffrax", "optax", "numpyro", "numpy")
+    return {name: importlib.metadata.version(name) for name in libraries} | {
+        "python": platform.python_version(),
+        "device": jax.devices()[0].device_kind,
+        "precision": jax.dtypes.canonicalize_dtype(float).name,
+    }
 
 
 def count_cores() -> int:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -76,6 +76,15 @@ class Table:
                 f"{self.source}: the columns {listing(columns)} skip or repeat a number."
             )
         return list(columns)
+
+    def per_option(self, name: str, options: Sequence[str]) -> list[str]:
+        """Each option's own column, as in `red_contrast` or `contrast1`; none if any lacks one."""
+        for form in ("{option}_{name}", "{name}_{option}", "{name}{number}", "{name}_{number}"):
+            names = [form.format(option=o, name=name, number=i) for i, o in enumerate(options, 1)]
+            columns = [column for column in map(self.find, names) if column]
+            if len(columns) == len(options):
+                return columns
+        return []
 
     def _lacks(self, described: str, option: str) -> NoReturn:
         raise InputError(

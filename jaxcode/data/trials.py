@@ -75,6 +75,11 @@ class Trials:
         return self.layout.range
 
     @property
+    def facts(self) -> dict[str, Any]:
+        """The settings that a named model takes from the trials."""
+        return {"range": self.layout.range}
+
+    @property
     def dropped(self) -> pd.DataFrame:
         return pd.DataFrame(list(self.left_out), columns=["subject", "reason", "trials"])
 
@@ -102,6 +107,18 @@ class Trials:
         """Each trial's label for these columns."""
         labels = {name: self.table.labels(self.table.column(name, "--by")) for name in columns}
         return join_labels(labels, len(self))
+
+    def require(self, task: str, **ranges: tuple[float, float]) -> None:
+        """Refuse trials of another task, or with inputs outside a model's ranges."""
+        if self.layout.task != task:
+            raise InputError(f"A model of the {task} task cannot take {self.layout.task} trials.")
+        for name, (low, high) in ranges.items():
+            least, most = self.inputs[name].min(), self.inputs[name].max()
+            if least < low or most > high:
+                raise InputError(
+                    f"{self.table.source} has stimuli from {least:g} to {most:g}, outside the "
+                    f"model's range, {low:g} to {high:g}."
+                )
 
     def grouped_by(self, *columns: str) -> "Trials":
         return dataclasses.replace(self, groups=columns)

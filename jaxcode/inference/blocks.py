@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxcode.data.trials import Trials
@@ -44,24 +45,28 @@ def pack(
     task: AbstractTask, trials: Trials, cell_of_trial: Int[np.ndarray, " trial"], merge: bool = True
 ) -> Blocks:
     """With `merge`, identical trials of a cell share a place and are computed once."""
+    task.check(trials)
+    shared = [np.reshape(trials.inputs[name], (-1, len(trials))) for name in task.shared_inputs]
+    alike = pd.DataFrame(np.vstack([cell_of_trial, *shared]).T)
+    part_of_trial = alike.groupby(list(alike.columns)).ngroup().to_numpy()
     kind = trials.kind if merge else np.arange(len(trials))
-    keys = cell_of_trial.astype(np.int64) * len(trials) + kind
+    keys = part_of_trial.astype(np.int64) * len(trials) + kind
     _, examples, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    cell = cell_of_trial[examples]
-    counts = np.bincount(cell)
+    part = part_of_trial[examples]
+    counts = np.bincount(part)
     size = _block_size(counts, task)
     blocks = -(-counts // size)
     first_example, first_block = np.cumsum(counts) - counts, np.cumsum(blocks) - blocks
-    place = first_block[cell] * size + np.arange(len(cell)) - first_example[cell]
-    cell_of_block = np.repeat(np.arange(len(counts)), blocks)
-    spare = whole_steps(len(cell_of_block), size, task) - len(cell_of_block)
-    cell_of_block = np.pad(cell_of_block, (0, spare), mode="edge")
-    rows = np.repeat(examples[first_example[cell_of_block]], size)
+    place = first_block[part] * size + np.arange(len(part)) - first_example[part]
+    part_of_block = np.repeat(np.arange(len(counts)), blocks)
+    spare = whole_steps(len(part_of_block), size, task) - len(part_of_block)
+    part_of_block = np.pad(part_of_block, (0, spare), mode="edge")
+    rows = np.repeat(examples[first_example[part_of_block]], size)
     rows[place] = examples
     rows = rows.reshape(-1, size)
     inputs = {name: np.moveaxis(x[..., rows], -2, 0) for name, x in trials.inputs.items()}
     features = jax.device_get(_prepare(task, inputs))
-    return Blocks(features, trials.response[rows], cell_of_block, place[inverse])
+    return Blocks(features, trials.response[rows], cell_of_trial[rows[:, 0]], place[inverse])
 
 
 @jax.jit

@@ -11,11 +11,12 @@ from jaxtyping import Float, Int
 from jaxcode.data.table import natural_order
 from jaxcode.data.trials import Trials, join_labels
 from jaxcode.errors import InputError, listing
-from jaxcode.parameters import parameters_of
+from jaxcode.parameters import Parameter, parameters_of
 from jaxcode.tasks.task import AbstractTask
 
 MOST_CONDITIONS = 200
 MOST_PARAMETERS = 1000
+PLACES = ("first", "second")
 KEY = ["name", "subject", "condition"]
 
 By = str | Sequence[str] | Mapping[str, Sequence[str]] | None
@@ -74,7 +75,10 @@ class Levels:
 
 
 def find_levels(task: AbstractTask, trials: Trials, splits: Splits, per_subject: bool) -> Levels:
-    columns = list(dict.fromkeys([*trials.groups, *(c for cs in splits.values() for c in cs)]))
+    parameters = parameters_of(task)
+    sources = [{c: _source(trials, c, p) for c in splits.get(p.name, ())} for p in parameters]
+    named = [*trials.groups, *(column for each in sources for column in each.values() if column)]
+    columns = list(dict.fromkeys(named))
     labels = {column: _labels(trials, column) for column in columns}
     units = trials.subject_index if per_subject else np.zeros(len(trials), int)
     keys = pd.DataFrame(dict(enumerate([units, *(each.codes for each in labels.values())])))
@@ -91,11 +95,11 @@ def find_levels(task: AbstractTask, trials: Trials, splits: Splits, per_subject:
     )
 
     names, conditions, slots = [], [], []
-    parameters = parameters_of(task)
-    for p in parameters:
-        condition = join_labels({c: of_cell[c] for c in splits.get(p.name, ())}, len(cells))
+    for p, source in zip(parameters, sources, strict=True):
+        place = np.full(len(cells), PLACES[p.option or 0], object)
+        own = {name: of_cell[column] if column else place for name, column in source.items()}
         names += p.labels
-        conditions += [condition] * len(p.labels)
+        conditions += [join_labels(own, len(cells))] * len(p.labels)
         slots += list(np.ravel(p.free))
     free = np.flatnonzero(slots)
     cell, slot = np.repeat(np.arange(len(cells)), len(free)), np.tile(free, len(cells))
@@ -110,14 +114,31 @@ def find_levels(task: AbstractTask, trials: Trials, splits: Splits, per_subject:
     table = uses.drop_duplicates("level")[[*KEY, "unit", "cell", "slot"]].reset_index(drop=True)
     once = uses.drop_duplicates(["level", "cell"])
     table["n_trials"] = np.bincount(once["level"], once["n_trials"]).astype(int)
+    smoothing = np.concatenate([[p.smoothing] * len(p.labels) for p in parameters])
+    table["smoothing"] = smoothing[table["slot"]]
     table["position"] = table.groupby("unit").cumcount()
-    if table["position"].max() >= MOST_PARAMETERS:
+    if len(table) and table["position"].max() >= MOST_PARAMETERS:
         raise InputError(
             f"Splitting by {listing(columns)} gives more than {MOST_PARAMETERS:,} parameters to "
             "fit together. Split by fewer columns, or fit each subject with --per-subject."
         )
     base = np.concatenate([np.ravel(p.value) for p in parameters])
     return Levels(table, cells, index, base, cell_of_trial)
+
+
+def _source(trials: Trials, name: str, parameter: Parameter) -> str | None:
+    """The column that holds a parameter's level, or None where that is the option's place."""
+    if trials.table.find(name):
+        return name
+    own = trials.table.per_option(name, trials.layout.options)
+    if not own and name != "option":
+        return trials.table.column(name, "--by")
+    if parameter.option is None:
+        raise InputError(
+            f"'{name}' belongs to an option, but this model's '{parameter.name}' belongs to the "
+            "whole trial. Name a parameter of the 'bayesian' model, as in --by precision:option."
+        )
+    return own[parameter.option] if own else None
 
 
 def _labels(trials: Trials, column: str) -> pd.Categorical:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxcode.data.trials import Trials
-from jaxcode.inference.blocks import pack, whole_steps
+from jaxcode.inference.blocks import map_blocks, pack, whole_steps
 from jaxcode.inference.density import Density, Objective
 from jaxcode.inference.levels import By, find_levels, resolve_splits
 from jaxcode.inference.optimise import Optimiser, minimise
@@ -58,7 +58,7 @@ class Problem:
         self.level_of_slot = self.levels.index[cell]
         self.position = self.levels.spread(table["position"], 0)[cell].astype(np.int32)
         uses = np.bincount(self.level_of_slot[self.level_of_slot >= 0], minlength=len(table))
-        self.prior_share = self.levels.spread(penalised / uses, 0.0)[cell]
+        self.prior_share = self.levels.spread((table["smoothing"] | penalised) / uses, 0.0)[cell]
         self.unit_of_block = self.levels.cells["unit"].to_numpy()[cell]
         self._bounds = np.searchsorted(self.unit_of_block, np.arange(self.levels.n_units + 1))
         self.sizes = np.bincount(table["unit"], minlength=self.levels.n_units)
@@ -78,6 +78,18 @@ class Problem:
         self, points: Float[np.ndarray, "unit position"]
     ) -> Float[np.ndarray, "b slot"]:
         return points[self.unit_of_block[:, None], self.position]
+
+    def gather(self, points: Float[np.ndarray, "unit position"]) -> Float[np.ndarray, " level"]:
+        return points[self.levels.table["unit"], self.levels.table["position"]]
+
+    def scatter(self, values: Float[np.ndarray, " level"]) -> Float[np.ndarray, "unit position"]:
+        points = np.zeros((self.levels.n_units, self.width))
+        points[self.levels.table["unit"], self.levels.table["position"]] = values
+        return points
+
+    def pointwise(self, points: Float[np.ndarray, "unit position"]) -> Float[np.ndarray, " trial"]:
+        blocks = (self.coordinates(points), self.blocks.features, self.blocks.response)
+        return self.blocks.unpack(_pointwise(self.density, blocks))
 
     def solve(self, jobs: Sequence[Job], tolerance: float, optimiser: Optimiser) -> list[Optimum]:
         """Run the jobs in batches of like size, spread over the cores."""
@@ -132,3 +144,11 @@ class Problem:
             self.prior_share[rows] * real,
         )
         return Objective(*parts)
+
+
+@jax.jit
+def _pointwise(density: Density, blocks: tuple[Any, Any, Any]) -> jax.Array:
+    def one(block: tuple[Any, Any, Any]) -> jax.Array:
+        return density.pointwise(density.constrain(block[0])[0], *block[1:])[0]
+
+    return map_blocks(one, blocks, blocks[2].shape[1], density.task)

@@ -29,6 +29,7 @@ def best_optima(
     seed: int,
     optimiser: Optimiser,
     rounds: int = ROUNDS,
+    tolerance: float = FINE,
 ) -> list[Optimum]:
     """The best optimum for each (unit, weights).
 
@@ -56,7 +57,7 @@ def best_optima(
         unsettled = [t for t in unsettled if _agreeing(found[t]) < min(CONFIRMATIONS, starts)]
     best = [min(optima, key=lambda optimum: optimum.loss) for optima in found]
     jobs = [Job(*target, optimum.point) for target, optimum in zip(targets, best, strict=True)]
-    return problem.solve(jobs, FINE, optimiser)
+    return problem.solve(jobs, tolerance, optimiser) if tolerance < ROUGH else best
 
 
 def _agreeing(optima: list[Optimum]) -> int:

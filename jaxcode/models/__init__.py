@@ -12,7 +12,7 @@ from jaxcode.models.comparison import (
     noise,
     transform,
 )
-from jaxcode.models.model import RECIPES, Model, Recipe, build
+from jaxcode.models.model import RECIPES, Model, build
 
 __all__ = [
     "Model",
@@ -26,14 +26,17 @@ __all__ = [
 ]
 
 
-def recipe_for(name: str, task: str) -> Recipe:
-    names = [name for name, recipe in RECIPES.items() if task in recipe.tasks]
-    if name not in names:
+def resolve(name: str, task: str) -> str:
+    """The model that a name means in this task."""
+    own = {name: recipe for name, recipe in RECIPES.items() if recipe.task == task}
+    names = {recipe.alias or name: name for name, recipe in own.items()}
+    if name not in own and name not in names:
         raise InputError(f"The {task} task has no model '{name}'. It has {listing(names)}.")
-    return RECIPES[name]
+    return names.get(name, name)
 
 
-def for_trials(name: str, trials: Trials, **settings: Any) -> Model:
-    """The model of this name, over these trials' stimuli."""
-    recipe_for(name, trials.layout.task)
-    return build(name, trials.range, **settings)
+def for_trials(name: str, trials: Trials, /, **settings: Any) -> Model:
+    """The model of this name, with the settings that these trials imply."""
+    name = resolve(name, trials.layout.task)
+    implied = {key: x for key, x in trials.facts.items() if key in RECIPES[name].settings}
+    return build(name, **(implied | settings))

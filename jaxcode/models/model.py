@@ -1,5 +1,6 @@
 """A task together with the recipe that built it, so that it can be saved and rebuilt."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -11,7 +12,8 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from jaxcode.errors import InputError, listing
+from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError, TooFlexibleError, listing
 from jaxcode.parameters import edit, parameters_of
 from jaxcode.tasks.task import AbstractTask
 
@@ -29,7 +31,8 @@ class Order:
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     build: Callable[..., AbstractTask]
-    tasks: tuple[str, ...]
+    task: str
+    alias: str | None
     orders: Mapping[str, Order]
 
     @property
@@ -52,8 +55,9 @@ class Model(eqx.Module):
     name: str = eqx.field(static=True, default="custom")
     settings: Mapping[str, Any] = eqx.field(static=True, default_factory=dict)
     edits: tuple[tuple[str, Mapping[str, Any]], ...] = ()
+    refinements: int = eqx.field(static=True, default=0)
 
-    def _edit(self, values: Mapping[str, Any], changes: Callable[[Any], dict]) -> "Model":
+    def edited(self, values: Mapping[str, Any], changes: Callable[[Any], dict]) -> "Model":
         task, edits = self.task, tuple((label, changes(x)) for label, x in values.items())
         for label, change in edits:
             task = edit(task, label, **change)
@@ -61,27 +65,55 @@ class Model(eqx.Module):
 
     def fix(self, **values: Any) -> "Model":
         """Hold parameters at these values."""
-        return self._edit(values, lambda value: {"value": value, "free": False})
+        return self.edited(values, lambda value: {"value": value, "free": False})
+
+    def free(self, *names: str) -> "Model":
+        """Fit parameters that are fixed by default."""
+        return self.edited(dict.fromkeys(names), lambda _: {"free": True})
 
     def set(self, **values: Any) -> "Model":
         """Give parameters the values to simulate with, or to start a fit from."""
-        return self._edit(values, lambda value: {"value": value})
+        return self.edited(values, lambda value: {"value": value})
 
     def with_priors(self, **priors: dist.Distribution) -> "Model":
         """Replace priors with NumPyro distributions, in natural units."""
-        return self._edit(priors, lambda prior: {"prior": prior})
+        return self.edited(priors, lambda prior: {"prior": prior})
 
     def rebuild(self, **settings: Any) -> "Model":
         """The same named model, with some settings changed."""
         model = build(self.name, **(dict(self.settings) | settings))
         for label, changes in self.edits:
-            model = model._edit({label: changes}, dict)
-        return model
+            model = model.edited({label: changes}, dict)
+        return model.refined(self.refinements)
+
+    def refined(self, times: int = 1) -> "Model":
+        """The model on a grid that is doubled this many times."""
+        task = functools.reduce(lambda task, _: task.refined() or task, range(times), self.task)
+        return dataclasses.replace(self, task=task, refinements=self.refinements + times)
+
+    def sharing(self, capacity: int) -> "Model":
+        """The same model, padded so that it shares compiled code with its relatives."""
+        padded = self.name in RECIPES and "capacity" in RECIPES[self.name].settings
+        return self.rebuild(capacity=capacity) if padded else self
+
+    def with_default_orders(self, trials: Trials) -> "Model":
+        """Open orders at their defaults, or as near as these trials' stimuli allow."""
+        orders = {name: order.default for name, order in self.open_orders.items()}
+        for most in range(max(orders.values(), default=0), 1, -1):
+            model = self.rebuild(**{name: min(order, most) for name, order in orders.items()})
+            with contextlib.suppress(TooFlexibleError):
+                model.task.adapt(trials)
+                return model
+        return self
+
+    @property
+    def orders(self) -> dict[str, int | None]:
+        names = RECIPES[self.name].orders if self.name in RECIPES else ()
+        return {name: self.settings[name] for name in names}
 
     @property
     def open_orders(self) -> dict[str, Order]:
-        orders = RECIPES[self.name].orders if self.name in RECIPES else {}
-        return {name: order for name, order in orders.items() if self.settings[name] is None}
+        return {k: RECIPES[self.name].orders[k] for k, n in self.orders.items() if n is None}
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -115,7 +147,7 @@ def build(name: str, /, *arguments: Any, **settings: Any) -> Model:
     if unknown := set(settings) - set(recipe.settings):
         raise InputError(
             f"The model '{name}' has no setting {listing(sorted(unknown))}. It has "
-            f"{listing(recipe.settings[1:], 30)}."
+            f"{listing(recipe.settings, 30)}."
         )
     bound = inspect.signature(recipe.build).bind(*arguments, **settings)
     bound.apply_defaults()
@@ -125,13 +157,13 @@ def build(name: str, /, *arguments: Any, **settings: Any) -> Model:
 
 
 def named(
-    *tasks: str, **orders: Order
+    task: str, alias: str | None = None, **orders: Order
 ) -> Callable[[Callable[Settings, AbstractTask]], Callable[Settings, Model]]:
-    """Register a function that builds a task as a named model of these tasks."""
+    """Register a function that builds a task as a named model. Tasks may share an `alias`."""
 
     def register(function: Callable[Settings, AbstractTask]) -> Callable[Settings, Model]:
         name = function.__name__.replace("_", "-")
-        RECIPES[name] = Recipe(function, tasks, orders)
+        RECIPES[name] = Recipe(function, task, alias, orders)
 
         @functools.wraps(function)
         def construct(*arguments: Settings.args, **settings: Settings.kwargs) -> Model:

@@ -52,6 +52,9 @@ class Comparison(AbstractTask):
     p: Parameter
     decision: Decision
 
+    def check(self, trials: Trials) -> None:
+        trials.require("comparison", items=self.transform.range)
+
     def adapt(self, trials: Trials) -> Self:
         side = trials.inputs["side"]
         stimuli = trials.inputs["items"][side != 0]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, Self
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcode.data.trials import Trials
@@ -36,6 +37,19 @@ class AbstractTask(eqx.Module):
     """The most trials in memory at once, over blocks that are computed side by side."""
     block_overhead: ClassVar[int] = 32
     """What one call of `respond` costs apart from its trials, in trials."""
+    shared_inputs: ClassVar[tuple[str, ...]] = ()
+    """Inputs that are the same on all the trials that `respond` sees at once."""
+
+    def check(self, trials: Trials) -> None:
+        """Raise an `InputError` if the model cannot describe these trials."""
+
+    def refined(self) -> Self | None:
+        """The same task on a finer grid, if it has a grid."""
+        return None
+
+    def average(self, means: Float[np.ndarray, "draw trial"]) -> Float[np.ndarray, " trial"]:
+        """One prediction from those of many posterior draws."""
+        return means.mean(0)
 
     def adapt(self, trials: Trials) -> Self:
         """Settle whatever depends on the design, before a fit. Responses must not be read."""

@@ -1,0 +1,90 @@
+"""`fit`: maximum likelihood, or the posterior mode under the model's weak priors."""
+
+import numpy as np
+import optax
+import pandas as pd
+
+from jaxcode.data.trials import Trials
+from jaxcode.inference.curvature import measure
+from jaxcode.inference.estimates import tabulate
+from jaxcode.inference.levels import By
+from jaxcode.inference.optimise import Optimiser
+from jaxcode.inference.results import Fit
+from jaxcode.inference.search import Found, Search
+from jaxcode.inference.verdicts import judge
+from jaxcode.models.model import Model, as_model
+from jaxcode.runtime import provenance
+from jaxcode.tasks.task import AbstractTask
+
+COARSE_GRID = "The log-likelihood still moves when the finest allowed grid is doubled."
+
+
+def fit(
+    model: Model | AbstractTask,
+    trials: Trials,
+    by: By = None,
+    *,
+    per_subject: bool = False,
+    priors: bool = False,
+    starts: int = 8,
+    seed: int = 0,
+    optimiser: optax.GradientTransformation | None = None,
+    max_steps: int = 5000,
+) -> Fit:
+    """Fit a model to everyone's trials together, or to each subject's.
+
+    `by="prior"` splits the model's usual parameters by that column, and `by="noise:prior"` splits
+    one. `priors=True` adds the model's priors. `optimiser` is any Optax optimiser, in place of
+    L-BFGS. More starts than `starts` are tried when these disagree.
+    """
+    search = Search(trials, by, per_subject, priors, starts, seed, Optimiser(optimiser, max_steps))
+    return conclude(*search.run(as_model(model)), seed)
+
+
+def conclude(found: Found, fine_enough: bool, seed: int) -> Fit:
+    """Check an optimum and measure its uncertainty."""
+    problem, levels = found.problem, found.problem.levels
+    curvature = measure(problem, found.points)
+    verdicts = judge(problem, found.points, curvature)
+    parameters, covariances, curves = tabulate(problem, found.points, verdicts)
+
+    unit_of_trial = levels.cells["unit"].to_numpy()[levels.cell_of_trial]
+    log_likelihood = np.bincount(unit_of_trial, curvature.pointwise)
+    charges = np.bincount(levels.table["unit"], np.log(levels.table["n_trials"]), levels.n_units)
+    units = pd.DataFrame(
+        {
+            "subject": problem.trials.subjects if problem.per_subject else [""],
+            "n_trials": np.bincount(unit_of_trial),
+            "n_parameters": problem.sizes,
+            "log_likelihood": log_likelihood,
+            "bic": charges - 2 * log_likelihood,
+            "converged": [verdict.converged and fine_enough for verdict in verdicts],
+            "notes": [" ".join(verdict.notes) for verdict in verdicts],
+        }
+    )
+    warnings = _subject_warnings(units) if problem.per_subject else verdicts[0].notes
+    return Fit(
+        model=found.model,
+        name=found.model.name,
+        trials=problem.trials,
+        splits=problem.splits,
+        parameters=parameters,
+        curves=curves,
+        pointwise=curvature.pointwise,
+        converged=bool(units["converged"].all()),
+        warnings=tuple([COARSE_GRID] * (not fine_enough) + warnings),
+        seed=seed,
+        provenance=provenance(),
+        per_subject=problem.per_subject,
+        penalised=problem.penalised,
+        units=units,
+        covariances=covariances,
+    )
+
+
+def _subject_warnings(units: pd.DataFrame) -> list[str]:
+    failures = int((~units["converged"]).sum())
+    noted = units[units["notes"] != ""].sort_values("converged", kind="stable")
+    return [f"{failures} of {len(units)} subjects' fits have not converged."] * bool(failures) + [
+        f"Subject {subject}: {notes}" for subject, notes in noted[["subject", "notes"]].to_numpy()
+    ]

@@ -1,0 +1,93 @@
+"""Work in pieces that may run on a Dask cluster, and that a rerun need not repeat."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcode.errors import InputError
+from jaxcode.files import replacing
+from jaxcode.inference.problem import Problem
+from jaxcode.progress import track
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pieces:
+    """Pieces run on `client`, or else here. Finished ones are kept in `folder`, if there is one."""
+
+    client: Any = None
+    folder: str | Path | None = None
+
+    def claim(self, identity: Callable[[], object]) -> None:
+        """Tie the folder to one run, and refuse a folder that holds another's pieces."""
+        if self.folder is None:
+            return
+        mark = hashlib.sha256(repr(identity()).encode()).hexdigest()
+        file = Path(self.folder, "run.sha256")
+        if file.exists() and file.read_text() != mark:
+            raise InputError(
+                f"{self.folder} holds pieces of a run with other data, settings or model parts, so "
+                "this run cannot resume from it. Name another folder, or delete that one."
+            )
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as draft:
+            draft.write_text(mark)
+
+    def map(
+        self, name: str, work: Callable[..., Arrays], jobs: Sequence[tuple], label: str | None
+    ) -> list[Arrays]:
+        """`work(*job)` for each job, under a progress bar if it has a `label`."""
+        done = {n: kept for n in range(len(jobs)) if (kept := self.recall(f"{name}-{n}"))}
+        rest = {n: job for n, job in enumerate(jobs) if n not in done}
+        finished = self._run(work, rest)
+        for number, arrays in track(finished, label, len(rest)) if label else finished:
+            self.keep(f"{name}-{number}", arrays)
+            done[number] = arrays
+        return [done[number] for number in range(len(jobs))]
+
+    def _run(self, work: Callable[..., Arrays], jobs: dict[int, tuple]) -> Iterator[Any]:
+        if self.client is None:
+            yield from ((number, work(*job)) for number, job in jobs.items())
+            return
+        from distributed import as_completed
+
+        # Dask looks inside containers for tasks of its own; a `_Call` is opaque to it.
+        futures = {self.client.submit(_Call(work, job), pure=False): n for n, job in jobs.items()}
+        yield from ((futures[future], future.result()) for future in as_completed(futures))
+
+    def recall(self, name: str) -> Arrays | None:
+        if self.folder is None or not (file := Path(self.folder, f"{name}.npz")).exists():
+            return None
+        with np.load(file, allow_pickle=False) as arrays:
+            return dict(arrays)
+
+    def keep(self, name: str, arrays: Arrays) -> None:
+        if self.folder is not None:
+            with replacing(Path(self.folder, f"{name}.npz")) as draft, draft.open("wb") as file:
+                np.savez(file, allow_pickle=False, **arrays)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    work: Callable[..., Arrays]
+    arguments: tuple
+
+    def __call__(self) -> Arrays:
+        return self.work(*self.arguments)
+
+
+def fingerprint(problem: Problem) -> str:
+    """Changes with the data, the priors or what any part computes, whoever wrote that part."""
+    probe = 0.3 * np.random.default_rng(0).standard_normal(len(problem.levels.table))
+    digest = hashlib.sha256(problem.levels.table.to_csv().encode())
+    log_prior = problem.density.constrain(problem.levels.spread(probe, 0.0)[0])[1]
+    for values in (problem.pointwise(problem.scatter(probe)), log_prior, problem.trials.response):
+        # Single precision forgives the last digits, in which machines may differ.
+        digest.update(np.asarray(values, np.float32).tobytes())
+    digest.update("\n".join(problem.trials.subject).encode())
+    return digest.hexdigest()

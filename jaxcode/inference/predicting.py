@@ -1,0 +1,140 @@
+"""Predictions and simulated responses, from a result or from a model's own values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.special
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
+from jaxcode.inference.blocks import Blocks, map_blocks, pack
+from jaxcode.inference.density import Density
+from jaxcode.inference.levels import By, Levels, find_levels, resolve_splits
+from jaxcode.inference.results import Result
+from jaxcode.models.model import Model, as_model
+from jaxcode.numerics.status import Status
+from jaxcode.tasks.task import AbstractTask
+
+Source = Result | Model | AbstractTask
+DRAWS = 200
+
+
+def bind(
+    source: Source,
+    trials: Trials,
+    draws: int = 1,
+    parameters: pd.DataFrame | None = None,
+    by: By = None,
+) -> tuple[AbstractTask, Levels, Float[np.ndarray, "draw cell slot"]]:
+    """A source's task, and its parameter values for each cell of these trials."""
+    if isinstance(source, Result):
+        return source.task, *source.values_for(trials, draws)
+    task = as_model(source).task
+    if parameters is None:
+        levels = find_levels(task, trials, resolve_splits(task, trials, by), False)
+        return task, levels, np.tile(levels.base, (1, len(levels.cells), 1))
+    table = pd.DataFrame({"subject": "", "condition": "", **parameters})
+    table = table.astype({"subject": str, "condition": str})
+    per_subject = bool((table["subject"] != "").any())
+    levels = find_levels(task, trials, resolve_splits(task, trials, by), per_subject)
+    return task, levels, levels.values_from(table)[None]
+
+
+def predict(source: Source, trials: Trials | None = None, draws: int = DRAWS) -> pd.DataFrame:
+    """Each trial's mean response, which for a choice is a probability, and its log-likelihood.
+
+    A posterior's predictions average over `draws` of its draws.
+    """
+    trials = trials_of(source, trials)
+    task, levels, values = bind(source, trials, draws)
+    means, pointwise = zip(*evaluate(task, trials, levels, values), strict=True)
+    log_likelihood = scipy.special.logsumexp(pointwise, axis=0) - np.log(len(values))
+    return pd.DataFrame(
+        {"predicted": task.average(np.array(means)), "log_likelihood": log_likelihood}
+    )
+
+
+def evaluate(
+    task: AbstractTask, trials: Trials, levels: Levels, values: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each draw of values, the trials' mean responses and log-likelihoods."""
+    blocks, density = pack(task, trials, levels.cell_of_trial), Density(task)
+    data = jax.device_put((blocks.features, blocks.response))
+    for each in values:
+        mean, pointwise, status = _evaluate(density, (each[blocks.cell], *data))
+        require_solved(status)
+        yield blocks.unpack(mean), blocks.unpack(pointwise)
+
+
+def simulate(
+    source: Source,
+    trials: Trials | None = None,
+    seed: int = 0,
+    *,
+    parameters: pd.DataFrame | None = None,
+    by: By = None,
+) -> Trials:
+    """The trials with responses drawn from a result, or from a model at its own values.
+
+    A model may instead take `parameters`, a table like a fit's, split as `by` says.
+    """
+    trials = trials_of(source, trials)
+    task, levels, values = bind(source, trials, 1, parameters, by)
+    return trials.with_response(draw_responses(task, trials, levels, values, 1, seed)[0])
+
+
+def replicate(source: Source, trials: Trials | None = None, count: int = 100, seed: int = 0) -> Any:
+    """`count` simulated sets of responses, as an array with a row for each."""
+    trials = trials_of(source, trials)
+    task, levels, values = bind(source, trials, count)
+    return draw_responses(task, trials, levels, values, count, seed)
+
+
+def draw_responses(
+    task: AbstractTask, trials: Trials, levels: Levels, values: np.ndarray, count: int, seed: int
+) -> Float[np.ndarray, "replicate trial"]:
+    blocks: Blocks = pack(task, trials, levels.cell_of_trial, merge=False)
+    density, data = Density(task), jax.device_put((blocks.features, blocks.response))
+    responses = []
+    for number in range(count):
+        own = values[number % len(values)][blocks.cell]
+        drawn, status = _sample(density, (own, *data), seed, number)
+        require_solved(status)
+        responses.append(blocks.unpack(drawn))
+    return np.array(responses, float)
+
+
+def trials_of(source: Source, trials: Trials | None) -> Trials:
+    if trials is not None:
+        return trials
+    if not isinstance(source, Result):
+        raise InputError("A model that has not been fitted needs trials to work on.")
+    return source.trials
+
+
+def require_solved(status: Any) -> None:
+    if worst := int(np.max(status)):
+        raise InputError(f"The model cannot be solved at these values: {Status(worst).message}.")
+
+
+@jax.jit
+def _evaluate(density: Density, blocks: tuple[Any, Any, Any]) -> tuple[Array, Array, Array]:
+    def one(block: tuple[Any, Any, Any]) -> tuple[Array, Array, Array]:
+        responses, status = density.respond(*block[:2])
+        return responses.mean, responses.log_prob(block[2]), status.max()
+
+    return map_blocks(one, blocks, blocks[2].shape[1], density.task)
+
+
+@jax.jit
+def _sample(density: Density, blocks: tuple[Any, Any, Any], seed: int, number: int) -> Any:
+    def one(block: tuple[Any, Any, PRNGKeyArray]) -> tuple[Array, Array]:
+        responses, status = density.respond(*block[:2])
+        return responses.sample(block[2]), status.max()
+
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), len(blocks[0]))
+    return map_blocks(one, (*blocks[:2], keys), blocks[2].shape[1], density.task)

@@ -1,0 +1,129 @@
+"""What fitting returns."""
+
+import abc
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
+from jaxcode.inference.identifiability import level_names
+from jaxcode.inference.levels import Levels, Splits, find_levels
+from jaxcode.models.model import Model
+from jaxcode.tasks.task import AbstractTask
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(abc.ABC):
+    """`model` is None in a loaded result whose model had parts of the user's own."""
+
+    model: Model | None
+    name: str
+    trials: Trials
+    splits: Splits
+    parameters: pd.DataFrame
+    curves: pd.DataFrame
+    pointwise: Float[np.ndarray, " trial"]
+    converged: bool
+    warnings: tuple[str, ...]
+    seed: int
+    provenance: dict[str, str]
+
+    @functools.cached_property
+    def task(self) -> AbstractTask:
+        if self.model is None:
+            raise InputError(
+                "This result's model has parts of your own. Open it with load(path, model=...)."
+            )
+        return self.model.task.adapt(self.trials)
+
+    @property
+    def by(self) -> str:
+        """The columns that split any parameter."""
+        return ", ".join(dict.fromkeys(c for columns in self.splits.values() for c in columns))
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} by {self.by}" if self.by else self.name
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.pointwise.sum())
+
+    @abc.abstractmethod
+    def values_for(
+        self, trials: Trials, draws: int
+    ) -> tuple[Levels, Float[np.ndarray, "draw cell slot"]]:
+        """At most `draws` sets of parameter values for the cells of these trials."""
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "by": self.by,
+            "converged": self.converged,
+            "warnings": list(self.warnings),
+            "n_trials": len(self.trials),
+            "n_dropped": self.trials.n_dropped,
+            "n_subjects": len(self.trials.subjects),
+            "simulated": self.trials.simulated,
+            "log_likelihood": self.log_likelihood,
+            "seed": self.seed,
+        }
+
+    def _shown(self, headline: str, parameters: pd.DataFrame) -> str:
+        table = parameters.loc[:, (parameters != "").any()]
+        shown = table.to_string(index=False, max_rows=40, float_format="{:.4g}".format)
+        return "\n".join([*self.warnings[:10], headline, shown])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Result):
+    """`units` has a row for each subject of a per-subject fit, and otherwise one row."""
+
+    per_subject: bool
+    penalised: bool
+    units: pd.DataFrame
+    covariances: Float[np.ndarray, "level position"]
+
+    @property
+    def n_parameters(self) -> int:
+        return int(self.units["n_parameters"].sum())
+
+    @property
+    def bic(self) -> float:
+        return float(self.units["bic"].sum())
+
+    def covariance(self, subject: str = "") -> pd.DataFrame:
+        """The covariance of the estimates, in natural units."""
+        free = self.parameters[~self.parameters["fixed"]]
+        own = (free["subject"] == subject).to_numpy()
+        names = level_names(free[own])
+        return pd.DataFrame(self.covariances[own, : len(names)], names, names)
+
+    def values_for(
+        self, trials: Trials, draws: int = 1
+    ) -> tuple[Levels, Float[np.ndarray, "draw cell slot"]]:
+        levels = find_levels(self.task, trials, self.splits, self.per_subject)
+        return levels, levels.values_from(self.parameters)[None]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return super().summary | {
+            "n_parameters": self.n_parameters,
+            "bic": self.bic,
+            "per_subject": self.per_subject,
+            "method": "maximum a posteriori" if self.penalised else "maximum likelihood",
+            **(self.model.orders if self.model else {}),
+        }
+
+    def __repr__(self) -> str:
+        headline = (
+            f"{self.label}: log-likelihood {self.log_likelihood:,.2f}, BIC {self.bic:,.1f}, "
+            f"{self.n_parameters} parameters, {len(self.trials):,} trials"
+        )
+        return self._shown(headline, self.parameters)

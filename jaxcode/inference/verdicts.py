@@ -1,0 +1,95 @@
+"""Whether one unit's optimum can be trusted, and how uncertain it is."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxcode.inference.curvature import Curvature
+from jaxcode.inference.identifiability import (
+    find_weaknesses,
+    level_names,
+    null_space,
+    root_of_inverse,
+)
+from jaxcode.inference.problem import Problem
+from jaxcode.numerics.status import Status
+from jaxcode.parameters import bounds_of, parameters_of
+
+GAIN_LEFT = 1e-3
+FAR = 4.0
+
+
+class Verdict(NamedTuple):
+    """The covariance is `root · rootᵀ`, and `null` spans the directions that it leaves out."""
+
+    converged: bool
+    root: Float[np.ndarray, "position root"]
+    null: Float[np.ndarray, "position direction"]
+    notes: list[str]
+
+
+def judge(problem: Problem, points: np.ndarray, curvature: Curvature) -> list[Verdict]:
+    bounds = np.array([bounds_of(p.prior) for p in parameters_of(problem.task) for _ in p.labels])
+    table = problem.levels.table
+    table = table.assign(low=bounds[table["slot"], 0], high=bounds[table["slot"], 1])
+    ends = np.cumsum(problem.sizes)
+    unit_of_trial = problem.levels.cells["unit"].to_numpy()[problem.levels.cell_of_trial]
+    verdicts = []
+    for unit, rows in pd.Series(unit_of_trial).groupby(unit_of_trial).indices.items():
+        levels = table.iloc[ends[unit] - problem.sizes[unit] : ends[unit]]
+        verdicts.append(_judge(problem, unit, rows, levels, points[unit, : len(levels)], curvature))
+    return verdicts
+
+
+def _judge(
+    problem: Problem,
+    unit: int,
+    rows: np.ndarray,
+    levels: pd.DataFrame,
+    point: np.ndarray,
+    curvature: Curvature,
+) -> Verdict:
+    size, names = len(levels), level_names(levels)
+    gradient, hessian = curvature.gradient[unit, :size], curvature.hessian[unit, :size, :size]
+    information = curvature.information[unit, :size, :size] + np.diag(levels["smoothing"] * 1.0)
+    failed = curvature.status[rows]
+    numbers = (curvature.pointwise[rows], gradient, hessian, information)
+    if failed.any() or not all(np.isfinite(each).all() for each in numbers):
+        cause = Status(failed.max()).message if failed.any() else "the likelihood is not finite"
+        return Verdict(False, np.zeros((size, 0)), np.eye(size), [f"The fit failed: {cause}."])
+
+    failures, notes = [], []
+    if np.ptp(problem.trials.response[rows]) == 0:
+        habit = "There is one trial" if len(rows) == 1 else "Every response is the same"
+        (notes if problem.penalised else failures).append(f"{habit}, so the data settle little.")
+    for weakness in find_weaknesses(information):
+        first = weakness.involved[0]
+        limit = levels["high" if point[first] > 0 else "low"].iloc[first]
+        if not weakness.undetermined or abs(point[first]) < FAR:
+            notes.append(weakness.describe(names))
+        elif np.isfinite(limit):
+            notes.append(f"{names[first]} sits on its bound, {limit:g}.")
+        else:
+            failures.append(
+                f"The fit has not converged: {names[first]} runs away. Fix it, or add the weak "
+                "priors (--map)."
+            )
+
+    null = np.zeros((size, 0)) if problem.penalised else null_space(information)
+    root = root_of_inverse(hessian, null)
+    gain = np.sum((gradient @ root) ** 2) / 2 + np.abs(gradient @ null).sum()
+    saddle = np.diag(root.T @ hessian @ root).min(initial=1) < 0
+    if (gain > GAIN_LEFT or saddle) and not failures:
+        failures.append("The fit has not converged: it stopped short of a maximum.")
+    if not problem.per_subject and len(curvature.subject_scores) > 1:
+        root = _clustered(root, curvature.subject_scores[:, :size])
+    return Verdict(not failures, root, null, failures + notes)
+
+
+def _clustered(root: np.ndarray, scores: Float[np.ndarray, "subject position"]) -> np.ndarray:
+    """The sandwich estimate, never narrower than the curvature's: few subjects would shrink it."""
+    whitened = (scores - scores.mean(0)) @ root
+    spread, directions = np.linalg.eigh(whitened.T @ whitened * len(scores) / (len(scores) - 1))
+    return root @ directions * np.sqrt(np.maximum(spread, 1))
