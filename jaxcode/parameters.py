@@ -168,11 +168,12 @@ def _edited(parameter: Parameter, label: str, changes: dict[str, Any]) -> Parame
     value[chosen], free[chosen] = given, changes.get("free", free[chosen])
     low, high = bounds_of(prior)
     # A fixed value may sit on a bound; a fit cannot start from one.
+    if "value" not in changes:
+        stuck = chosen & free & ((value <= low) | (value >= high))
+        value[stuck] = np.median(prior.sample(jax.random.key(0), (101,))) if stuck.any() else 0
     allowed = np.where(free, (low < value) & (value < high), (low <= value) & (value <= high))
     outside = chosen & ~(allowed & np.isfinite(value))
-    if "prior" in changes:
-        value[outside & free] = np.median(prior.sample(jax.random.key(0), (101,)))
-    elif outside.any():
+    if "value" in changes and outside.any():
         raise InputError(
             f"'{label}' must lie between {low:g} and {high:g}, and only a fixed value may equal "
             f"either; {value[outside][0]:g} does not."

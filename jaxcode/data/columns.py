@@ -30,11 +30,42 @@ def read_stimuli(
 ) -> Float[np.ndarray, "item trial"]:
     if len(columns) > MOST_ITEMS:
         raise InputError(f"{table.source}: {len(columns)} items is above the limit, {MOST_ITEMS}.")
-    low, high = layout.range or (-np.inf, np.inf)
-    return np.stack([table.within(column, low, high) for column in columns])
+    if layout.period:
+        return read_angles(table, columns, layout.period)
+    stimuli = np.stack([table.within(c, *(layout.range or (-np.inf, np.inf))) for c in columns])
+    for column, own in zip(columns, stimuli, strict=True):
+        table.refuse(column, (own <= 0) & (layout.scale == "log"), "has no place on a log scale")
+    return stimuli
+
+
+def read_angles(table: Table, columns: Sequence[str], period: float) -> np.ndarray:
+    angles = np.stack([table.numbers(column) for column in columns])
+    for column, own in zip(columns, angles, strict=True):
+        reason = f"is more than two turns from 0 at a --period of {period:g}"
+        table.refuse(column, np.abs(own) > 2.001 * period, reason)
+    known = angles[~np.isnan(angles)]
+    if period >= 90 and len(np.unique(known)) > 20 and np.abs(known).max() < 6.3:
+        raise InputError(
+            f"{table.source}: column '{columns[0]}' looks like radians, but --period is {period:g}."
+        )
+    return angles
+
+
+def read_time(
+    table: Table, layout: Layout, column: str | None = None
+) -> Float[np.ndarray, " trial"]:
+    if layout.time is None:
+        return np.ones(len(table))
+    column = column or table.column(layout.time, "--time")
+    time = table.required(column)
+    table.refuse(column, time < 0, "is a negative time")
+    return time
 
 
 def range_of(stimuli: np.ndarray, table: Table, layout: Layout) -> tuple[float, float]:
+    if layout.period:
+        low = layout.range[0] if layout.range else 0.0
+        return low, low + layout.period
     if layout.range:
         return layout.range
     shown = stimuli[~np.isnan(stimuli)]

@@ -1,11 +1,12 @@
 """Trials on which one set of items is compared with another, or with a criterion."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxcode.data.columns import Reading, range_of, read_either, read_stimuli
+from jaxcode.data.columns import Reading, range_of, read_either, read_stimuli, read_time
 from jaxcode.data.layout import Layout
 from jaxcode.data.table import Table, code_of
 from jaxcode.errors import InputError, listing
@@ -22,6 +23,13 @@ def read(table: Table, layout: Layout) -> Reading:
         "side": side,
         "criterion": np.full(len(table), layout.criterion or 0.0),
     }
+    if layout.period and len(items) > 2 - (layout.criterion is not None):
+        raise InputError("Circular stimuli are compared one against one.")
+    if layout.time:
+        names = layout.options[: 2 - (layout.criterion is not None)]
+        shared = [table.find(layout.time)] * len(names)
+        columns = shared if shared[0] else table.per_option(layout.time, names) or shared
+        inputs["time"] = np.stack([read_time(table, layout, column) for column in columns])
     response, codes = _choices(table, layout)
     if table.find(layout.response):
         _check_direction(inputs, response, ~empty, table, layout)
@@ -36,10 +44,13 @@ def item_weights(side: Float[np.ndarray, "item trial"], sums: bool = False) -> n
     return first / first.sum(0).clip(1) - second / second.sum(0).clip(1)
 
 
-def difference(inputs: dict[str, np.ndarray], sums: bool = False) -> Float[np.ndarray, " trial"]:
+def difference(
+    inputs: Mapping[str, np.ndarray], sums: bool = False, period: float | None = None
+) -> Float[np.ndarray, " trial"]:
     """How much larger the first option really is."""
     terms = item_weights(inputs["side"], sums) * inputs["items"]
     exact = terms.sum(0) - inputs["criterion"]
+    exact = exact - period * np.round(exact / period) if period else exact
     return np.where(np.abs(exact) > 1e-12 * np.abs(terms).sum(0), exact, 0)
 
 
@@ -88,7 +99,7 @@ def _choices(table: Table, layout: Layout) -> tuple[np.ndarray, tuple[str, ...]]
 def _check_direction(
     inputs: dict[str, np.ndarray], first: np.ndarray, used: np.ndarray, table: Table, layout: Layout
 ) -> None:
-    by_means, by_sums = (np.sign(difference(inputs, sums)) for sums in (False, True))
+    by_means, by_sums = (np.sign(difference(inputs, sums, layout.period)) for sums in (False, True))
     # Only trials on which means and sums agree have one right answer.
     decided = used & (by_means == by_sums) & (by_means != 0)
     truth, chosen, count = by_means[decided], 2 * first[decided] - 1, decided.sum()

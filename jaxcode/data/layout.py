@@ -1,12 +1,15 @@
 """Which columns hold what. The command line's data options are this class's fields."""
 
 import dataclasses
+import math
 from typing import Literal
+
+from jaxcode.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Layout:
-    task: Literal["comparison"] = "comparison"
+    task: Literal["comparison", "estimation", "search", "trace"] = "comparison"
     """What the subjects did."""
     subject: str | None = None
     """The column that names the subject. Default: 'subject', if there is one."""
@@ -26,6 +29,26 @@ class Layout:
     """The fixed value that a single option is judged against."""
     range: tuple[float, float] | None = None
     """The lowest and highest possible stimulus. Default: from the data."""
+    scale: Literal["linear", "log"] = "linear"
+    """The scale of the stimulus space."""
+    period: float | None = None
+    """The period of circular stimuli, such as 180 for orientations in degrees."""
+    stimulus: str | None = None
+    """Estimation: the column of stimuli. Default: 'stimulus'."""
+    resolution: float | None = None
+    """Estimation: the step that responses were rounded to."""
+    time: str | None = None
+    """The column of exposures or deadlines, or of a trace's sample times."""
+    target: str | None = None
+    """Search: the target's angle, or the columns of its vector. Without it, items are similarities."""
+    present: str | None = None
+    """Search: the response that means 'present', where the answer is yes or no."""
+    absent: str | None = None
+    """Search: the response that means 'absent', where the other answers are items' numbers."""
+    recorded: str = "item"
+    """Trace: the column with the number of the item that was recorded."""
+    dimensions: float | None = None
+    """Search: the dimensions of the items' space. Default: 3, or that of the angles or vectors."""
     where: tuple[str, ...] = ()
     """Keep only the rows with COLUMN=VALUE, or COLUMN!=VALUE. May be repeated."""
     missing: tuple[str, ...] = ()
@@ -37,5 +60,22 @@ class Layout:
             given = getattr(self, name)
             values = given if isinstance(given, list | tuple) else [given]
             object.__setattr__(self, name, tuple(map(str, values)))
+        for name in ("first", "first_label", "present", "absent"):
+            if (code := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(code))
         if self.range is not None:
             object.__setattr__(self, "range", tuple(map(float, self.range)))
+        self._check()
+
+    def _check(self) -> None:
+        if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:
+            raise InputError("--range needs a lower and then a higher finite number.")
+        for name in ("period", "resolution"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"--{name} needs a number above 0.")
+        if self.criterion is not None and not math.isfinite(self.criterion):
+            raise InputError("--criterion needs a finite number.")
+        if self.scale not in ("linear", "log"):
+            raise InputError(f"--scale is 'linear' or 'log', not '{self.scale}'.")
+        if self.scale == "log" and (self.period or (self.range and self.range[0] <= 0)):
+            raise InputError("--scale log needs a range above 0, and no --period.")

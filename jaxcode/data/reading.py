@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcode.data import comparison
+from jaxcode.data import comparison, estimation, search
 from jaxcode.data.columns import Reading
 from jaxcode.data.files import load_table
 from jaxcode.data.layout import Layout
@@ -18,7 +18,12 @@ from jaxcode.data.trials import FILTERED, Trials
 from jaxcode.errors import InputError, listing
 
 MOST_TRIALS = 5_000_000
-READERS: dict[str, Callable[[Table, Layout], Reading]] = {"comparison": comparison.read}
+READERS: dict[str, Callable[[Table, Layout], Reading]] = {
+    "comparison": comparison.read,
+    "estimation": estimation.read,
+    "search": search.read_search,
+    "trace": search.read_trace,
+}
 
 
 def read_trials(
@@ -31,8 +36,6 @@ def read_trials(
     layout = dataclasses.replace(layout or Layout(), **options)
     if layout.task not in READERS:
         raise InputError(f"There is no task '{layout.task}'. The tasks are {listing(READERS)}.")
-    if layout.range and not -np.inf < layout.range[0] < layout.range[1] < np.inf:
-        raise InputError("--range needs a lower and then a higher finite number.")
     table = _load(source, layout)
     left_out: list[tuple[str, str, int]] = []
 

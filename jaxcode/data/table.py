@@ -136,6 +136,11 @@ class Table:
         self.refuse(column, np.abs(values) > LARGEST_NUMBER, "is too large to be a real value")
         return values
 
+    def required(self, column: str) -> Float[np.ndarray, " row"]:
+        values = self.numbers(column)
+        self.refuse(column, np.isnan(values), "is blank, but every row needs a number here")
+        return values
+
     def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " row"]:
         values = self.numbers(column)
         reason = f"is outside the range {low:g} to {high:g} (see --range)"

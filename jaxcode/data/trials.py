@@ -11,6 +11,8 @@ from jaxtyping import Float, Int, Shaped
 
 from jaxcode.data.files import load_table
 from jaxcode.data.layout import Layout
+from jaxcode.data.search import answers_of
+from jaxcode.data.space import Space
 from jaxcode.data.table import Table, natural_order
 from jaxcode.errors import InputError
 
@@ -37,9 +39,9 @@ class Trials:
     def from_frame(cls, frame: pd.DataFrame, inputs: list[str], response: str) -> "Trials":
         """Trials for a task of your own, from numeric columns and an optional `subject`."""
         table = Table(load_table(frame, ()))
-        arrays = {name: table.numbers(table.column(name, "inputs")) for name in [*inputs, response]}
-        for name, values in arrays.items():
-            table.refuse(table.column(name, "inputs"), np.isnan(values), "is blank")
+        arrays = {
+            name: table.required(table.column(name, "inputs")) for name in [*inputs, response]
+        }
         column = table.find("subject")
         subject = table.labels(column) if column else np.full(len(table), "1", object)
         responses = arrays.pop(response)
@@ -77,7 +79,36 @@ class Trials:
     @property
     def facts(self) -> dict[str, Any]:
         """The settings that a named model takes from the trials."""
-        return {"range": self.layout.range}
+        layout, times = self.layout, np.unique(self.inputs.get("time", 1.0))
+        if len(times) > 4:
+            times = np.quantile(times, [0.1, 0.4, 0.7, 1], method="nearest")
+        ends = layout.range or (0, layout.period)
+        # Rounded so coarsely, the responses' scale tells a fold nothing about held-out trials.
+        spread = 10 ** (np.round(2 * np.log10(self.response.std() or 1)) / 2)
+        return {
+            "range": layout.range,
+            "space": Space(*ends, "circular" if layout.period else layout.scale)
+            if ends[1] is not None
+            else None,
+            "times": times.tolist(),
+            "resolution": layout.resolution,
+            "criterion": layout.criterion is not None,
+            "answers": answers_of(layout),
+            "dimensions": layout.dimensions or (2 if layout.period else 3),
+            "response_scale": [
+                float(np.round(self.response.mean() / spread) * spread),
+                float(spread),
+            ],
+        }
+
+    @property
+    def stimuli(self) -> Float[np.ndarray, " stimulus"]:
+        """Every stimulus that was shown, with angles wrapped into the range."""
+        inputs, period = self.inputs, self.layout.period
+        shown = inputs["side"] != 0 if "side" in inputs else inputs.get("shown", slice(None))
+        stimuli = next(inputs[k] for k in ("stimulus", "items", "similarity") if k in inputs)[shown]
+        low = (self.layout.range or (0,))[0]
+        return low + (stimuli - low) % period if period else stimuli
 
     @property
     def dropped(self) -> pd.DataFrame:
@@ -108,10 +139,17 @@ class Trials:
         labels = {name: self.table.labels(self.table.column(name, "--by")) for name in columns}
         return join_labels(labels, len(self))
 
-    def require(self, task: str, **ranges: tuple[float, float]) -> None:
+    def require(
+        self, task: str, period: float | None = None, **ranges: tuple[float, float]
+    ) -> None:
         """Refuse trials of another task, or with inputs outside a model's ranges."""
         if self.layout.task != task:
             raise InputError(f"A model of the {task} task cannot take {self.layout.task} trials.")
+        if not np.isclose(period or 0, self.layout.period or 0, atol=0):
+            raise InputError(
+                f"The trials have {_circularity(self.layout.period)}, but the model has "
+                f"{_circularity(period)}."
+            )
         for name, (low, high) in ranges.items():
             least, most = self.inputs[name].min(), self.inputs[name].max()
             if least < low or most > high:
@@ -136,6 +174,10 @@ class Trials:
 
 
 FILTERED = "by --where"
+
+
+def _circularity(period: float | None) -> str:
+    return f"a period of {period:g}" if period else "no period"
 
 
 def join_labels(labels: Mapping[str, np.ndarray], size: int) -> np.ndarray:

@@ -46,7 +46,8 @@ def pack(
 ) -> Blocks:
     """With `merge`, identical trials of a cell share a place and are computed once."""
     task.check(trials)
-    shared = [np.reshape(trials.inputs[name], (-1, len(trials))) for name in task.shared_inputs]
+    inputs = task.inputs_of(trials)
+    shared = [np.reshape(inputs[name], (-1, len(trials))) for name in task.shared_inputs]
     alike = pd.DataFrame(np.vstack([cell_of_trial, *shared]).T)
     part_of_trial = alike.groupby(list(alike.columns)).ngroup().to_numpy()
     kind = trials.kind if merge else np.arange(len(trials))
@@ -64,7 +65,7 @@ def pack(
     rows = np.repeat(examples[first_example[part_of_block]], size)
     rows[place] = examples
     rows = rows.reshape(-1, size)
-    inputs = {name: np.moveaxis(x[..., rows], -2, 0) for name, x in trials.inputs.items()}
+    inputs = {name: np.moveaxis(x[..., rows], -2, 0) for name, x in inputs.items()}
     features = jax.device_get(_prepare(task, inputs))
     return Blocks(features, trials.response[rows], cell_of_trial[rows[:, 0]], place[inverse])
 

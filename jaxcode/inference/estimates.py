@@ -71,7 +71,13 @@ def curve_table(curves: Sequence[tuple[Any, ...]]) -> pd.DataFrame:
     """One long table from tuples of three labels and four arrays."""
     if not curves:
         return pd.DataFrame(columns=CURVE_COLUMNS)
-    columns = list(zip(*curves, strict=True))
+    columns: list[Any] = list(zip(*curves, strict=True))
+    # What follows a bar in a curve's name belongs with its condition.
+    parts = [name.split("|") for name in columns[0]]
+    columns[0] = [name for name, *_ in parts]
+    columns[2] = [
+        ", ".join(filter(None, [c, *p[1:]])) for c, p in zip(columns[2], parts, strict=True)
+    ]
     labels = [np.repeat(np.array(c, object), [len(x) for x in columns[3]]) for c in columns[:3]]
     values = [*labels, *map(np.concatenate, columns[3:])]
     return pd.DataFrame(dict(zip(CURVE_COLUMNS, values, strict=True)))

@@ -15,12 +15,14 @@ from jaxcode.inference.blocks import Blocks, map_blocks, pack
 from jaxcode.inference.density import Density
 from jaxcode.inference.levels import By, Levels, find_levels, resolve_splits
 from jaxcode.inference.results import Result
+from jaxcode.inference.search import MOST_REFINEMENTS
 from jaxcode.models.model import Model, as_model
 from jaxcode.numerics.status import Status
 from jaxcode.tasks.task import AbstractTask
 
 Source = Result | Model | AbstractTask
 DRAWS = 200
+GRID_ERROR = 0.005
 
 
 def bind(
@@ -36,12 +38,28 @@ def bind(
     task = as_model(source).task
     if parameters is None:
         levels = find_levels(task, trials, resolve_splits(task, trials, by), False)
-        return task, levels, np.tile(levels.base, (1, len(levels.cells), 1))
-    table = pd.DataFrame({"subject": "", "condition": "", **parameters})
-    table = table.astype({"subject": str, "condition": str})
-    per_subject = bool((table["subject"] != "").any())
-    levels = find_levels(task, trials, resolve_splits(task, trials, by), per_subject)
-    return task, levels, levels.values_from(table)[None]
+        values = np.tile(levels.base, (1, len(levels.cells), 1))
+    else:
+        table = pd.DataFrame({"subject": "", "condition": "", **parameters})
+        table = table.astype({"subject": str, "condition": str})
+        per_subject = bool((table["subject"] != "").any())
+        levels = find_levels(task, trials, resolve_splits(task, trials, by), per_subject)
+        values = levels.values_from(table)[None]
+    return _fine_enough(task, trials, levels, values), levels, values
+
+
+def _fine_enough(task: AbstractTask, trials: Trials, levels: Levels, values: Any) -> AbstractTask:
+    """A fit has checked its grid. A model that was never fitted does so here."""
+    if task.refined() is None:
+        return task
+    _, coarse = next(evaluate(task, trials, levels, values))
+    for _ in range(MOST_REFINEMENTS + 1):
+        task = task.refined() or task
+        _, fine = next(evaluate(task, trials, levels, values))
+        if np.allclose(fine, coarse, rtol=GRID_ERROR / 10, atol=GRID_ERROR):
+            return task
+        coarse = fine
+    raise InputError("The predictions still move when the finest allowed grid is doubled.")
 
 
 def predict(source: Source, trials: Trials | None = None, draws: int = DRAWS) -> pd.DataFrame:

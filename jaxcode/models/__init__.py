@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxcode.data.tables import histogram_prior
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError, listing
 from jaxcode.models.comparison import (
@@ -13,8 +14,17 @@ from jaxcode.models.comparison import (
     transform,
 )
 from jaxcode.models.model import RECIPES, Model, build
+from jaxcode.models.observers import bayesian, bayesian_comparison, flat, free, weber
+from jaxcode.models.search import search, trace
 
 __all__ = [
+    "bayesian",
+    "bayesian_comparison",
+    "flat",
+    "free",
+    "weber",
+    "search",
+    "trace",
     "Model",
     "constant",
     "efficient",
@@ -38,5 +48,7 @@ def resolve(name: str, task: str) -> str:
 def for_trials(name: str, trials: Trials, /, **settings: Any) -> Model:
     """The model of this name, with the settings that these trials imply."""
     name = resolve(name, trials.layout.task)
+    if settings.get("prior") == "histogram":
+        settings["prior"] = histogram_prior(trials)
     implied = {key: x for key, x in trials.facts.items() if key in RECIPES[name].settings}
     return build(name, **(implied | settings))

@@ -43,6 +43,10 @@ class AbstractTask(eqx.Module):
     def check(self, trials: Trials) -> None:
         """Raise an `InputError` if the model cannot describe these trials."""
 
+    def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
+        """The arrays that `prepare` is given, a block of trials at a time."""
+        return trials.inputs
+
     def refined(self) -> Self | None:
         """The same task on a finer grid, if it has a grid."""
         return None

@@ -1,0 +1,1 @@
+"""How precision grows while a display is seen."""

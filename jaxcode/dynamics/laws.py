@@ -1,0 +1,114 @@
+"""Precision laws. Each has one state a trial, which starts at 0 and is in units of precision."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxcode.dynamics.beliefs import ByTrial
+from jaxcode.parameters import Parameter
+
+Spread = Callable[[ByTrial, ByTrial], ByTrial]
+"""The display's spread of values, at a precision and a time."""
+
+
+class AbstractLaw(eqx.Module):
+    start: eqx.AbstractVar[Parameter]
+
+    @abc.abstractmethod
+    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
+        """d(state)/dt. `initial` is the spread at time 0."""
+
+    def precision(self, time: ByTrial, state: ByTrial) -> ByTrial:
+        return _not_negative(self.start.value + state)
+
+    def tracked_spread(self, state: ByTrial, initial: ByTrial) -> ByTrial | None:
+        """The law's own running estimate of the spread, if it keeps one."""
+        return None
+
+    def singular(self, time: ByTrial, state: ByTrial, spread: Spread) -> Bool[Array, ""]:
+        return jnp.array(False)
+
+
+class Constant(AbstractLaw):
+    start: Parameter
+
+    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
+        return jnp.zeros_like(state)
+
+
+class Linear(AbstractLaw):
+    start: Parameter
+    alpha: Parameter
+
+    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
+        return jnp.full_like(state, self.alpha.value)
+
+
+class Saturating(AbstractLaw):
+    start: Parameter
+    final: Parameter
+    tau: Parameter
+
+    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
+        return (self.final.value - self.start.value - state) / self.tau.value
+
+
+class Modulated(AbstractLaw):
+    """dκ/dt = α + β·dv/dt, where v follows the spread with a lag τ.
+
+    The state is (v - v(0))·√(1 + β²), which measures errors in v by what they do to κ.
+    """
+
+    start: Parameter
+    alpha: Parameter
+    beta: Parameter
+    tau: Parameter
+
+    @property
+    def _gain(self) -> Array:
+        return jnp.sqrt(1 + self.beta.value**2)
+
+    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
+        target = self._gain * (spread(self.precision(time, state), time) - initial)
+        return (target - state) / self.tau.value
+
+    def precision(self, time: ByTrial, state: ByTrial) -> ByTrial:
+        modulation = self.beta.value / self._gain * state
+        return _not_negative(self.start.value + self.alpha.value * time + modulation)
+
+    def tracked_spread(self, state: ByTrial, initial: ByTrial) -> ByTrial:
+        return initial + state / self._gain
+
+
+class Instantaneous(AbstractLaw):
+    """The printed equation, without the lag: dκ/dt = (α + β·∂V/∂t)/(1 - β·∂V/∂κ)."""
+
+    start: Parameter
+    alpha: Parameter
+    beta: Parameter
+
+    def _margin(self, time: ByTrial, state: ByTrial, spread: Spread) -> ByTrial:
+        precision = self.precision(time, state)
+        return 1 - self.beta.value * _slope(lambda k: spread(k, time), precision)
+
+    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
+        drift = _slope(lambda t: spread(self.precision(time, state), t), time)
+        rate = self.alpha.value + self.beta.value * drift
+        rate = jnp.where(self.start.value + state > 0, rate, _not_negative(rate))
+        return rate / jnp.maximum(self._margin(time, state, spread), 1e-6)
+
+    def singular(self, time: ByTrial, state: ByTrial, spread: Spread) -> Bool[Array, ""]:
+        return jnp.any(self._margin(time, state, spread) < 2e-3)
+
+
+def _slope(function: Callable[[ByTrial], ByTrial], x: ByTrial) -> ByTrial:
+    return jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+
+def _not_negative(x: ByTrial) -> ByTrial:
+    # Unlike `maximum`, this keeps the whole derivative at exactly 0, where every solve begins.
+    return jnp.where(x >= 0, x, 0)

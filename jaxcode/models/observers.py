@@ -1,0 +1,94 @@
+"""Named models with an exact observer."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack
+
+from jaxcode.data.space import Space
+from jaxcode.dynamics.solve import Dynamics
+from jaxcode.models import parts
+from jaxcode.models.comparison import DecisionSettings, decision
+from jaxcode.models.model import named
+from jaxcode.observers.exact import Observer
+from jaxcode.observers.spaces import Circle, space_of
+from jaxcode.parameters import lapse_rate, positive
+from jaxcode.tasks.estimation import Estimation
+from jaxcode.tasks.exact_comparison import ExactComparison
+
+DEFAULT_PRIORS = {"linear": "normal", "log": "lognormal", "circular": "cardinal"}
+
+
+class ObserverSettings(TypedDict, total=False):
+    """A part is a built-in one's name, or a part of your own."""
+
+    prior: Any
+    encoder: Any
+    decoder: Any
+    precision: Any
+    smoothness: float
+    grid: int
+    times: Sequence[float]
+
+
+class EstimationSettings(ObserverSettings, total=False):
+    lapse: bool
+    resolution: float | None
+
+
+class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
+    criterion: bool
+
+
+def observer(space: Space, settings: ObserverSettings, p: float = 0.0) -> Observer:
+    place, times = space_of(space), tuple(settings.get("times", (1.0,)))
+    circular = isinstance(place, Circle)
+    encoding = parts.encoding(
+        place,
+        settings.get("prior", DEFAULT_PRIORS[Space(*space).scale]),
+        settings.get("encoder", "efficient"),
+        settings.get("smoothness", 2.0),
+        settings.get("grid", 96),
+        p,
+    )
+    law = parts.observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
+    return Observer(encoding, parts.decoder(settings.get("decoder", "mean")), Dynamics(law), times)
+
+
+def _estimation(space: Space, settings: EstimationSettings) -> Estimation:
+    return Estimation(
+        observer(space, settings),
+        positive("motor_noise", space_of(space).length / 40, usual=False),
+        lapse_rate().replace(usual=False) if settings.get("lapse", True) else None,
+        settings.get("resolution"),
+    )
+
+
+@named("estimation")
+def bayesian(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
+    """A fitted prior of the space's usual family, its efficient encoder, and the posterior mean."""
+    return _estimation(space, settings)
+
+
+@named("estimation")
+def weber(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
+    """A logarithmic encoder, whatever the prior."""
+    return _estimation(space, {"encoder": "log", **settings})
+
+
+@named("estimation")
+def flat(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
+    """A uniform prior and a linear encoder: the baseline with no bias away from the ends."""
+    return _estimation(space, {"prior": "uniform", "encoder": "linear", **settings})
+
+
+@named("estimation")
+def free(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
+    """A prior and an encoder that are both free smooth curves."""
+    return _estimation(space, {"prior": "free", "encoder": "free", **settings})
+
+
+@named("comparison", alias="bayesian")
+def bayesian_comparison(space: Space, **settings: Unpack[ComparisonSettings]) -> ExactComparison:
+    """The exact observer. Choices between equally precise options show only the encoder."""
+    # One item against one is decided on the space's own scale.
+    choice = decision((0, space_of(space).length), settings)
+    return ExactComparison(observer(space, settings), choice, settings.get("criterion", False))

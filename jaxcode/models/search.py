@@ -1,0 +1,68 @@
+"""Named models of encoding dynamics."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from jaxcode.data.space import Space
+from jaxcode.dynamics.solve import Dynamics
+from jaxcode.errors import InputError
+from jaxcode.models import parts
+from jaxcode.models.model import named
+from jaxcode.observers.spaces import Circle, space_of
+from jaxcode.parameters import lapse_rate, positive, real
+from jaxcode.tasks.search import Search, Searcher, Trace
+
+
+class Settings(parts.BeliefSettings, total=False):
+    """`encoder`, `prior` and `smoothness` apply to circular stimuli."""
+
+    precision: Any
+    times: Sequence[float]
+    space: Space | None
+    encoder: Any
+    prior: Any
+    smoothness: float
+    tolerance: float
+    max_steps: int
+
+
+def searcher(settings: Settings) -> Searcher:
+    times, encoding = settings.get("times", (1.0,)), None
+    dynamics = Dynamics(
+        parts.search_law(settings.get("precision", "modulated"), times),
+        parts.search_beliefs(settings, times),
+        settings.get("tolerance", Dynamics.tolerance),
+        settings.get("max_steps", Dynamics.max_steps),
+    )
+    if (encoder := settings.get("encoder", "linear")) != "linear":
+        space = settings.get("space")
+        if space is None or not isinstance(circle := space_of(space), Circle):
+            raise InputError("An encoder needs circular stimuli: give --target and --period.")
+        prior = settings.get("prior", "cardinal" if encoder == "efficient" else "uniform")
+        encoding = parts.encoding(circle, prior, encoder, settings.get("smoothness", 2.0), 256, 0.0)
+    return Searcher(dynamics, encoding, max(times))
+
+
+@named("search")
+def search(answers: str = "item", lapse: bool = True, **settings: Unpack[Settings]) -> Search:
+    """A softmax choice among the items' values at the trial's time."""
+    return Search(
+        searcher(settings),
+        positive("temperature", 0.15, usual=False),
+        None if answers == "item" else real("absent_value", 0.5, 0.5, usual=False),
+        lapse_rate().replace(usual=False) if lapse else None,
+        answers,
+    )
+
+
+@named("trace")
+def trace(response_scale: Sequence[float] = (0.0, 1.0), **settings: Unpack[Settings]) -> Trace:
+    """A recording of one item's value. `response_scale` is its rough level and spread."""
+    level, spread = response_scale
+    return Trace(
+        searcher(settings),
+        baseline=real("baseline", level, 3 * spread, usual=False),
+        gain=real("gain", 3 * spread, 5 * spread, usual=False),
+        delay=positive("delay", parts.time_unit(settings.get("times", (1.0,))) / 10, usual=False),
+        noise=positive("noise", spread / 2, 1.5, usual=False),
+    )

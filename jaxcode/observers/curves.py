@@ -1,0 +1,78 @@
+"""What an exact observer does across its space, in the stimulus's own unit.
+
+On a log scale, means are geometric, and spreads are those of log x, multiplied by x.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike
+
+from jaxcode.observers.decoders import midpoints
+from jaxcode.observers.encoders import Encoding
+from jaxcode.observers.exact import Decoded, Observer
+from jaxcode.observers.spaces import Values
+
+POINTS = 100
+Curves = dict[str, tuple[Values, Values]]
+
+
+def bias_and_variability(decoded: Decoded, x: Values) -> tuple[Values, Values]:
+    space, t = decoded.space, decoded.space.to_unit(x)
+    mean, variance = space.moments(decoded.weights(x), decoded.estimates)
+    return space.from_unit(t + space.difference(mean, t)) - x, jnp.sqrt(variance) * space.stretch(x)
+
+
+def slope(encoding: Encoding, t: Values) -> Values:
+    """dF/dt."""
+    return jnp.exp(encoding.log_slope(t) - encoding.code().log_total)
+
+
+def prior_density(encoding: Encoding, x: Values) -> Values:
+    log_mean = jax.nn.logsumexp(encoding.log_prior(midpoints(encoding.grid)), b=1 / encoding.grid)
+    space = encoding.space
+    return jnp.exp(encoding.log_prior(space.to_unit(x)) - log_mean) / space.stretch(x)
+
+
+def profile(
+    observer: Observer, precision: ArrayLike, x: Values, success: float
+) -> dict[str, Values]:
+    """Repulsion is the bias that the same encoder has under a flat prior."""
+    encoding, space, decoded = observer.encoding, observer.space, observer.decode(precision)
+    t, stretch, ones = space.to_unit(x), space.stretch(x), jnp.ones_like(x)
+    bias, variability = bias_and_variability(decoded, x)
+    repulsion, _ = bias_and_variability(observer.decode(precision, flat_prior=True), x)
+    gain = 1 + jax.jvp(lambda x: bias_and_variability(decoded, x)[0], (x,), (ones,))[1]
+    information = space.information(jnp.asarray(precision)) * slope(encoding, t) ** 2
+    toward = jax.jvp(encoding.log_prior, (t,), (ones,))[1] / information
+    away = -2 * jax.jvp(encoding.log_slope, (t,), (ones,))[1] / information
+    return {
+        "prior": prior_density(encoding, x),
+        "fisher_information": information / stretch**2,
+        "bias": bias,
+        "attraction": bias - repulsion,
+        "repulsion": repulsion,
+        "variability": variability,
+        "threshold": jnp.sqrt(2) * jax.scipy.special.ndtri(success) * variability / gain,
+        "small_noise_bias": (toward + observer.decoder.repulsion * away) * stretch,
+        "small_noise_variability": stretch / jnp.sqrt(information),
+    }
+
+
+def observer_curves(observer: Observer, label: str = "") -> Curves:
+    """A key such as 'bias|time 0.1' names a curve and, after the bar, what it is drawn for."""
+    space, t = observer.space, midpoints(POINTS)
+    x, timed = space.from_unit(t), len(observer.times) > 1
+    span = jnp.linspace(0, max(observer.times), POINTS)
+    precisions, _ = observer.precision(jnp.append(span, jnp.array(observer.times)))
+    curves = {f"precision|{label}": (span, precisions[:POINTS])} if timed else {}
+    for context, own in observer.in_each_context():
+        where = f"{label}|{context}"
+        curves[f"prior|{where}"] = x, prior_density(own.encoding, x)
+        curves[f"encoder slope|{where}"] = x, slope(own.encoding, t) / space.stretch(x)
+        both = jax.lax.map(
+            lambda k, own=own: bias_and_variability(own.decode(k), x), precisions[POINTS:]
+        )
+        for time, bias, variability in zip(observer.times, *both, strict=True):
+            when = f"{where}|time {time:g}" if timed else where
+            curves[f"bias|{when}"], curves[f"variability|{when}"] = (x, bias), (x, variability)
+    return curves

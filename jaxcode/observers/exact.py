@@ -1,0 +1,126 @@
+"""The exact Bayesian observer. Its estimate depends on the measurement alone, so it is tabulated."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxcode.data.trials import Trials
+from jaxcode.dynamics.solve import Dynamics
+from jaxcode.errors import listing
+from jaxcode.observers.decoders import AbstractDecoder, midpoints
+from jaxcode.observers.encoders import Code, Encoding
+from jaxcode.observers.priors import TablePrior
+from jaxcode.observers.spaces import AbstractSpace, Values
+
+BLUR, NARROWEST = 0.75, 0.6
+"""The widths, in grid steps, at which a sum of normal kernels is smooth, and nearly so."""
+Nodes = Float[Array, " measurement"]
+
+
+class Mixture(NamedTuple):
+    """An estimate with noise added, as a mixture with one kernel for each measurement."""
+
+    weighting: Float[Array, "feature measurement"]
+    centres: Nodes
+    variances: Nodes
+
+
+class Decoded(eqx.Module):
+    """The estimate, on the unit coordinate, at each of an even grid of measurements."""
+
+    code: Code
+    measurements: Nodes
+    estimates: Nodes
+    variance: Float[Array, ""]
+
+    @property
+    def space(self) -> AbstractSpace:
+        return self.code.space
+
+    @property
+    def step(self) -> Array:
+        return self.measurements[1] - self.measurements[0]
+
+    def weighting(self, blur: ArrayLike = 0.0) -> Float[Array, "feature measurement"]:
+        """Times a code's features, the log probability of each measurement."""
+        # A kernel narrower than the grid is widened, so that the weights always sum to one.
+        variance = _soft_maximum(self.variance - blur, (NARROWEST * self.step) ** 2) + blur
+        kernel = self.space.kernel(self.measurements, variance, blur)
+        return kernel.at[0].add(-jax.nn.logsumexp(self.space.features(jnp.array(0.5)) @ kernel))
+
+    def weights(self, x: Values, weighting: Array | None = None) -> Float[Array, "... measurement"]:
+        weighting = self.weighting() if weighting is None else weighting
+        return jnp.exp(self.space.features(self.code(x)) @ weighting)
+
+    def with_noise(self, variance: ArrayLike) -> Mixture:
+        """Noise narrower than the grid would leave spikes. So some of the measurement's variance
+        is moved into the kernels, which is exact wherever the estimate is linear over a step.
+        """
+        before, after = self.space.neighbours(self.estimates)
+        slope, bend = (before + after) / (2 * self.step), (after - before) / self.step**2
+        wanted = (BLUR * self.step) ** 2
+        blur = wanted * jnp.exp(-variance / (wanted * jnp.max(slope**2) + 1e-30))
+        blur = blur * (1 + (2 * blur / self.variance) ** 8) ** (-1 / 8)
+        centres, variances = self.estimates + bend * blur / 2, variance + slope**2 * blur
+        return Mixture(self.weighting(blur), centres, variances)
+
+
+def _soft_maximum(a: Array, b: Array) -> Array:
+    larger = jax.lax.stop_gradient(jnp.maximum(a, b))
+    return larger * ((a / larger) ** 16 + (b / larger) ** 16) ** (1 / 16)
+
+
+class Observer(eqx.Module):
+    """Precision law, encoder and decoder. `times` are the exposures that curves are drawn for."""
+
+    encoding: Encoding
+    decoder: AbstractDecoder
+    dynamics: Dynamics
+    times: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
+
+    @property
+    def space(self) -> AbstractSpace:
+        return self.encoding.space
+
+    def refined(self) -> Self:
+        encoding = dataclasses.replace(self.encoding, grid=2 * self.encoding.grid)
+        return dataclasses.replace(self, encoding=encoding)
+
+    def precision(self, time: ArrayLike) -> tuple[Values, Int[Array, ""]]:
+        solution = self.dynamics.solve(jnp.ravel(jnp.asarray(time, float)))
+        return solution.precision.reshape(jnp.shape(time)), solution.status
+
+    def decode(self, precision: ArrayLike, flat_prior: bool = False) -> Decoded:
+        encoding, space = self.encoding, self.space
+        code, variance = encoding.code(), space.variance(jnp.asarray(precision) + 1e-9)
+        measurements = space.measurements(variance, encoding.grid)
+        log_posterior = space.kernel(measurements, variance).T @ space.features(code.table[1::2]).T
+        if not flat_prior:
+            log_posterior += encoding.log_prior(midpoints(encoding.grid))
+        return Decoded(code, measurements, self.decoder.estimate(log_posterior, space), variance)
+
+    def contexts(self, trials: Trials) -> Int[np.ndarray, " trial"]:
+        """Each trial's row in a tabulated prior."""
+        prior = self.encoding.prior
+        if not isinstance(prior, TablePrior) or prior.column is None:
+            return np.zeros(len(trials), int)
+        column = trials.table.column(prior.column, "the prior's table")
+        rows = pd.Index(prior.labels).get_indexer(trials.condition(column))
+        trials.table.refuse(column, rows < 0, f"is none of the priors {listing(prior.labels)}")
+        return rows
+
+    def in_context(self, row: ArrayLike) -> Self:
+        if not isinstance(prior := self.encoding.prior, TablePrior):
+            return self
+        return eqx.tree_at(lambda observer: observer.encoding.prior, self, prior.for_row(row))
+
+    def in_each_context(self) -> Iterator[tuple[str, Self]]:
+        labels = getattr(self.encoding.prior, "labels", [""])
+        return ((label, self.in_context(row)) for row, label in enumerate(labels))

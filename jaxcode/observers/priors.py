@@ -1,0 +1,139 @@
+"""What the observer expects to see. Densities are per unit of the stimulus, up to a factor."""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxcode.observers.spaces import TURN, AbstractSpace, Circle, Values
+from jaxcode.parameters import Parameter
+
+TERMS = 16
+LEAST_DENSITY = 1e-12
+
+
+class AbstractPrior(eqx.Module):
+    @abc.abstractmethod
+    def log_density(self, x: Values, space: AbstractSpace) -> Values: ...
+
+
+class UniformPrior(AbstractPrior):
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        return jnp.zeros_like(x)
+
+
+class TriangularPrior(AbstractPrior):
+    peak: Parameter
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        peak = self.peak.value
+        end = jnp.where(x < peak, space.low, space.high)
+        return jnp.log(jnp.maximum((x - end) / jnp.where(peak == end, 1, peak - end), 1e-300))
+
+
+class NormalPrior(AbstractPrior):
+    """On a circle, von Mises with the concentration that gives this sd at its peak."""
+
+    mean: Parameter
+    sd: Parameter
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        error = x - self.mean.value
+        if isinstance(space, Circle):
+            radius = (space.high - space.low) / TURN
+            error = 2 * radius * jnp.sin(error / (2 * radius))
+        return -((error / self.sd.value) ** 2) / 2
+
+
+class LogNormalPrior(AbstractPrior):
+    median: Parameter
+    log_sd: Parameter
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        return -((jnp.log(x / self.median.value) / self.log_sd.value) ** 2) / 2 - jnp.log(x)
+
+
+class PowerPrior(AbstractPrior):
+    exponent: Parameter
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        return -self.exponent.value * jnp.log(x)
+
+
+class CardinalPrior(AbstractPrior):
+    """2 - depth·|sin|, with peaks at 0 and at half the period."""
+
+    depth: Parameter
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        return jnp.log(2 - self.depth.value * jnp.abs(jnp.sin(TURN * x / (space.high - space.low))))
+
+
+class SmoothCurve(eqx.Module):
+    """A sum of waves, whose weights have a prior that charges for the squared slope."""
+
+    weights: Parameter
+
+    def __init__(self, name: str, space: AbstractSpace, smoothness: float):
+        order = np.arange(TERMS)
+        frequency = 1 + order // 2 if isinstance(space, Circle) else 1 + order
+        prior = dist.Normal(0.0, 1 / (smoothness * frequency))
+        self.weights = Parameter(name, np.zeros(TERMS), prior, at=order + 1, smoothing=True)
+
+    def __call__(self, x: Values, space: AbstractSpace) -> Values:
+        """A log density per unit of the stimulus, flat on the space's scale at zero weights."""
+        t, order = space.to_unit(x)[..., None], np.arange(TERMS)
+        if isinstance(space, Circle):
+            phase = TURN * ((1 + order // 2) * t - order % 2 / 4)
+        else:
+            phase = TURN / 2 * (1 + order) * t
+        return jnp.cos(phase) @ self.weights.value - jnp.log(space.stretch(x))
+
+
+class FreePrior(AbstractPrior):
+    curve: SmoothCurve
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        return self.curve(x, space)
+
+
+class FunctionPrior(AbstractPrior):
+    density: Callable[[Values], Values] = eqx.field(static=True)
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        return jnp.log(jnp.maximum(self.density(x), 1e-300))
+
+
+class TablePrior(AbstractPrior):
+    """Straight lines between tabulated densities, with a row for each label of a `column`."""
+
+    stimuli: Float[np.ndarray, " point"]
+    densities: Float[Array, "row point"]
+    row: ArrayLike
+    column: str | None = eqx.field(static=True)
+    labels: tuple[str, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        stimuli: Sequence[float],
+        densities: Mapping[str, Sequence[float]],
+        column: str | None = None,
+    ):
+        rows = np.array(list(densities.values()), float)
+        self.stimuli = np.asarray(stimuli, float)
+        self.densities = jnp.asarray(rows / rows.max(1, keepdims=True))
+        self.row, self.column, self.labels = 0, column, tuple(densities)
+
+    def for_row(self, row: ArrayLike) -> Self:
+        return eqx.tree_at(lambda prior: prior.row, self, row)
+
+    def log_density(self, x: Values, space: AbstractSpace) -> Values:
+        ends = {"period": space.high - space.low}
+        ends = ends if isinstance(space, Circle) else {"left": 0.0, "right": 0.0}
+        density = jnp.interp(x, self.stimuli, self.densities[self.row], **ends)
+        return jnp.log(density + LEAST_DENSITY)

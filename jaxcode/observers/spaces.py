@@ -1,0 +1,218 @@
+"""Stimulus spaces. All work is done on a unit coordinate that runs from 0 to 1 across one.
+
+A kernel's logarithm is `features(point) @ kernel(centre, variance)`, so that all pairs of points
+and centres cost one matrix product.
+"""
+
+import abc
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxcode.data.space import Space
+from jaxcode.errors import InputError
+
+TURN = 2 * math.pi
+REACH = 7.0
+Values = Float[Array, "..."]
+
+
+class AbstractSpace(eqx.Module):
+    low: eqx.AbstractVar[float]
+    high: eqx.AbstractVar[float]
+
+    @property
+    def length(self) -> float:
+        """On the space's own scale."""
+        return self.high - self.low
+
+    def to_unit(self, x: Values) -> Values:
+        return (x - self.low) / (self.high - self.low)
+
+    def from_unit(self, t: Values) -> Values:
+        return self.low + t * (self.high - self.low)
+
+    def stretch(self, x: Values) -> Values:
+        """dx/dt at a stimulus."""
+        return jnp.full_like(x, self.high - self.low)
+
+    @abc.abstractmethod
+    def difference(self, a: Values, b: Values) -> Values:
+        """a - b, the short way."""
+
+    @abc.abstractmethod
+    def separation(self, a: Values, b: Values) -> Values:
+        """Near a - b for close points, positive where a is the larger, and smooth."""
+
+    @abc.abstractmethod
+    def squared_error(self, a: Values, b: Values) -> Values: ...
+
+    @abc.abstractmethod
+    def variance(self, precision: Values) -> Values:
+        """The width of a measurement's kernel."""
+
+    @abc.abstractmethod
+    def information(self, precision: Values) -> Values:
+        """A measurement's Fisher information about its code."""
+
+    @abc.abstractmethod
+    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
+        """An even grid over all the measurements that can occur."""
+
+    @abc.abstractmethod
+    def features(self, point: Values) -> Float[Array, "... feature"]: ...
+
+    @abc.abstractmethod
+    def kernel(
+        self, centre: Values, variance: Values, blur: ArrayLike = 0.0
+    ) -> Float[Array, "feature ..."]:
+        """A log density; with `blur`, the one that a normal blur of that variance turns into it."""
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray, centre: Values, variance: Values) -> Values: ...
+
+    @abc.abstractmethod
+    def moments(self, weights: Values, points: Values) -> tuple[Values, Values]:
+        """The mean and the variance of points, weighted along the last axis."""
+
+    @abc.abstractmethod
+    def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:
+        """The mean of a mixture of kernels, in the stimulus's own unit."""
+
+    @abc.abstractmethod
+    def neighbours(self, values: Values) -> tuple[Values, Values]:
+        """On an even grid, how far each value lies above the one before and below the next."""
+
+
+class Interval(AbstractSpace):
+    low: float = eqx.field(static=True)
+    high: float = eqx.field(static=True)
+    log: bool = eqx.field(static=True, default=False)
+
+    @property
+    def length(self) -> float:
+        return math.log(self.high / self.low) if self.log else self.high - self.low
+
+    def to_unit(self, x: Values) -> Values:
+        return (jnp.log(x / self.low) if self.log else x - self.low) / self.length
+
+    def from_unit(self, t: Values) -> Values:
+        return self.low * jnp.exp(t * self.length) if self.log else self.low + t * self.length
+
+    def stretch(self, x: Values) -> Values:
+        return self.length * (x if self.log else jnp.ones_like(x))
+
+    def difference(self, a: Values, b: Values) -> Values:
+        return a - b
+
+    def separation(self, a: Values, b: Values) -> Values:
+        return a - b
+
+    def squared_error(self, a: Values, b: Values) -> Values:
+        return (a - b) ** 2
+
+    def variance(self, precision: Values) -> Values:
+        return 1 / precision
+
+    def information(self, precision: Values) -> Values:
+        return precision
+
+    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
+        margin = REACH * jnp.sqrt(variance + count**-2.0)
+        return 0.5 + (0.5 + margin) * jnp.linspace(-1, 1, count)
+
+    def features(self, point: Values) -> Float[Array, "... feature"]:
+        return jnp.stack([jnp.ones_like(point), point - 0.5, (point - 0.5) ** 2], axis=-1)
+
+    def kernel(
+        self, centre: Values, variance: Values, blur: ArrayLike = 0.0
+    ) -> Float[Array, "feature ..."]:
+        centre, variance = jnp.broadcast_arrays(centre - 0.5, variance - blur)
+        constant = -(centre**2 / variance + jnp.log(TURN * variance)) / 2
+        return jnp.stack([constant, centre / variance, -0.5 / variance])
+
+    def draw(self, key: PRNGKeyArray, centre: Values, variance: Values) -> Values:
+        return centre + jnp.sqrt(variance) * jax.random.normal(key, centre.shape)
+
+    def moments(self, weights: Values, points: Values) -> tuple[Values, Values]:
+        mean = weights @ points
+        return mean, jnp.sum(weights * (points - mean[..., None]) ** 2, axis=-1)
+
+    def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:
+        return weights @ self.from_unit(centres + self.log * self.length * variances / 2)
+
+    def neighbours(self, values: Values) -> tuple[Values, Values]:
+        steps = jnp.diff(values)
+        return jnp.append(steps[0], steps), jnp.append(steps, steps[-1])
+
+
+class Circle(AbstractSpace):
+    low: float = eqx.field(static=True)
+    high: float = eqx.field(static=True)
+
+    def difference(self, a: Values, b: Values) -> Values:
+        return a - b - jnp.round(a - b)
+
+    def separation(self, a: Values, b: Values) -> Values:
+        return jnp.sin(TURN * (a - b)) / TURN
+
+    def squared_error(self, a: Values, b: Values) -> Values:
+        sine, cosine = jnp.sin(math.pi * b), jnp.cos(math.pi * b)
+        return (jnp.sin(math.pi * a) * cosine - jnp.cos(math.pi * a) * sine) ** 2
+
+    def variance(self, precision: Values) -> Values:
+        return 1 / (TURN**2 * precision)
+
+    def information(self, precision: Values) -> Values:
+        special = jax.scipy.special
+        return TURN**2 * precision * special.i1e(precision) / special.i0e(precision)
+
+    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
+        # A quarter step keeps nodes off the axes of a symmetric prior, where estimates tie.
+        return (jnp.arange(count) + 0.25) / count
+
+    def features(self, point: Values) -> Float[Array, "... feature"]:
+        return jnp.stack([jnp.ones_like(point), *_harmonics(point)], axis=-1)
+
+    def kernel(
+        self, centre: Values, variance: Values, blur: ArrayLike = 0.0
+    ) -> Float[Array, "feature ..."]:
+        # With d = 1 - cos(error), undoing a blur turns -κd into -κ'd + εd².
+        kappa, angular = 1 / (TURN**2 * variance), TURN**2 * blur
+        sharper, bend = kappa * (1 + angular / 2) / (1 - angular * kappa), angular * kappa**2 / 2
+        constant = 1.5 * bend - sharper - jnp.log(jax.scipy.special.i0e(sharper))
+        first, second = sharper - 2 * bend, bend / 2
+        scaled = zip((first, first, second, second), _harmonics(centre), strict=True)
+        return jnp.stack([constant + 0 * centre, *(a * wave for a, wave in scaled)])
+
+    def draw(self, key: PRNGKeyArray, centre: Values, variance: Values) -> Values:
+        angle = dist.VonMises(0 * centre, 1 / (TURN**2 * variance)).sample(key)
+        return (centre + angle / TURN) % 1
+
+    def moments(self, weights: Values, points: Values) -> tuple[Values, Values]:
+        cosine, sine = (weights @ wave for wave in _harmonics(points)[:2])
+        return jnp.arctan2(sine, cosine) / TURN % 1, -jnp.log(cosine**2 + sine**2) / TURN**2
+
+    def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:
+        resultant = self.information(1 / (TURN**2 * variances)) * variances
+        return self.from_unit(self.moments(weights * resultant, centres)[0])
+
+    def neighbours(self, values: Values) -> tuple[Values, Values]:
+        steps = self.difference(values, jnp.roll(values, 1))
+        return steps, jnp.roll(steps, -1)
+
+
+def _harmonics(t: Values) -> list[Values]:
+    cosine, sine = jnp.cos(TURN * t), jnp.sin(TURN * t)
+    return [cosine, sine, cosine**2 - sine**2, 2 * sine * cosine]
+
+
+def space_of(space: Space | tuple) -> AbstractSpace:
+    low, high, scale = Space(*space)
+    if not low < high or (scale == "log" and low <= 0):
+        raise InputError(f"A {scale} space cannot run from {low:g} to {high:g}.")
+    return Circle(low, high) if scale == "circular" else Interval(low, high, scale == "log")

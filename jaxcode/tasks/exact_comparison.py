@@ -1,0 +1,108 @@
+"""Comparing two options, each seen by an exact observer with an exposure of its own."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxcode.data.comparison import item_weights
+from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
+from jaxcode.numerics.normal import fast_log, log_ndtr
+from jaxcode.observers.curves import observer_curves
+from jaxcode.observers.exact import Decoded, Observer
+from jaxcode.observers.spaces import Circle
+from jaxcode.parameters import map_parameters, value_of
+from jaxcode.tasks.choices import Binary
+from jaxcode.tasks.comparison import Decision
+from jaxcode.tasks.task import AbstractTask, Curves
+
+Pair = Float[Array, "2 trial"]
+
+
+class ExactComparison(AbstractTask):
+    """With `criterion`, the first option is judged against a fixed value."""
+
+    observers: tuple[Observer, ...]
+    decision: Decision
+
+    shared_inputs: ClassVar[tuple[str, ...]] = ("time", "context")
+    trials_at_once: ClassVar[int] = 1024
+    block_overhead: ClassVar[int] = 256
+
+    def __init__(self, observer: Observer, decision: Decision, criterion: bool = False):
+        self.decision = decision
+        self.observers = tuple(
+            map_parameters(lambda p, option=option: p.replace(option=option), observer)
+            for option in range(1 if criterion else 2)
+        )
+
+    def check(self, trials: Trials) -> None:
+        space = self.observers[0].space
+        if isinstance(space, Circle):
+            trials.require("comparison", space.length)
+        else:
+            trials.require("comparison", items=(space.low, space.high))
+        if (trials.layout.criterion is None) != (len(self.observers) == 2):
+            raise InputError("The model and the trials disagree on whether there is a criterion.")
+
+    def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
+        time = trials.inputs.get("time", np.ones((len(self.observers), len(trials))))
+        return {**trials.inputs, "time": time, "context": self.observers[0].contexts(trials)}
+
+    def refined(self) -> Self:
+        finer = tuple(observer.refined() for observer in self.observers)
+        return eqx.tree_at(lambda task: task.observers, self, finer)
+
+    def respond(self, features: Mapping[str, Any]) -> tuple[Binary, Array]:
+        decoded, status = [], jnp.array(0)
+        for observer, time in zip(self.observers, features["time"], strict=True):
+            precision, own = observer.precision(time[0])
+            decoded.append(observer.in_context(features["context"][0]).decode(precision))
+            status = jnp.maximum(status, own)
+        log_probs = self._one_item_each(decoded, features)
+        if len(features["items"]) > len(decoded):
+            several = jnp.abs(features["side"]).sum(0) > len(decoded)
+            log_probs = jnp.where(several, self._several_items(decoded, features), log_probs)
+        return Binary(log_probs, value_of(self.decision.lapse)), status
+
+    def _one_item_each(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
+        space, decision = decoded[0].space, dataclasses.replace(self.decision, lapse=None)
+        mixtures = [each.with_noise(0.0) for each in decoded]
+        weights = []
+        for each, mixture, sign in zip(decoded, mixtures, (1, -1), strict=False):
+            own = features["side"] == sign
+            item = jnp.where(own, features["items"], 0).sum(0) / own.sum(0)
+            weights.append(each.weights(item, mixture.weighting))
+        if len(decoded) == 2:
+            centres, variances = mixtures[1][1:]
+        else:
+            centres, variances = space.to_unit(features["criterion"][:1]), jnp.zeros(1)
+            weights.append(jnp.ones((len(weights[0]), 1)))
+        # Ties, such as two modes at the end of the range, split evenly.
+        spread = mixtures[0].variances[:, None] + variances + 1e-18
+        gap = space.separation(mixtures[0].centres[:, None], centres)
+        z = decision.choose(gap * space.length, spread * space.length**2).z
+        chances = [jnp.sum(weights[0] @ jnp.exp(log_ndtr(s * z)) * weights[1], 1) for s in (-1, 1)]
+        chances = jnp.stack(chances) + jnp.finfo(z.dtype).tiny ** 0.4
+        return fast_log(chances / chances.sum(0))
+
+    def _several_items(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
+        weights = item_weights(features["side"], self.decision.sums)
+        mean, variance = -features["criterion"], 1e-18 * decoded[0].space.length ** 2
+        for each, sign in zip(decoded, (1, -1), strict=False):
+            own = jnp.where(features["side"] == sign, weights, 0)
+            values = each.space.from_unit(each.estimates)
+            means, variances = each.space.moments(each.weights(features["items"]), values)
+            mean, variance = mean + (own * means).sum(0), variance + (own**2 * variances).sum(0)
+        z = self.decision.choose(mean, variance).z
+        return log_ndtr(jnp.stack([-z, z]))
+
+    def curves(self) -> Curves:
+        labels = ("first", "second") if len(self.observers) == 2 else ("",)
+        pairs = zip(self.observers, labels, strict=True)
+        return {name: c for pair in pairs for name, c in observer_curves(*pair).items()}
