@@ -73,20 +73,44 @@ class Parameter(eqx.Module):
         """False once every element is fixed, so that no derivative need be taken."""
         return bool(np.any(self.free | ~self.used))
 
-    def constrain(self, coordinate: Float[Array, "*element"]) -> tuple[Array, Array]:
-        """The value at a coordinate, and the coordinate's log prior density.
+    def element(self, index: int) -> "Parameter":
+        """One element of a vector, with its own prior. The value may be traced."""
+        prior = self.prior
+        if prior.batch_shape:
+            shape, names = prior.batch_shape, prior.arg_constraints
+            own = {k: jnp.broadcast_to(getattr(prior, k), shape)[index] for k in names}
+            prior = type(prior)(**own)
+        scalar = Parameter(self.name, 0.0, prior)
+        return eqx.tree_at(lambda p: p.value, scalar, jnp.ravel(self.value)[index])
 
-        Coordinate 0 is the current value, and 1 is a typical change whatever the data's unit.
-        """
-        transform: Any = dist.biject_to(self.prior.support)
-        unbounded = isinstance(transform, dist.transforms.IdentityTransform)
-        step = getattr(self.prior, "scale", 1.0) if unbounded else 1.0
-        raw = jnp.where(self.free, transform.inv(self.value) + step * coordinate, 0)
-        value = transform(raw)
-        density = self.prior.log_prob(value) + transform.log_abs_det_jacobian(raw, value)
+    @property
+    def _transform(self) -> Any:
+        return dist.biject_to(self.prior.support)
+
+    @property
+    def step(self) -> ArrayLike:
+        """What one unit of the coordinate is on the unconstrained scale."""
+        unbounded = isinstance(self._transform, dist.transforms.IdentityTransform)
+        return getattr(self.prior, "scale", 1.0) if unbounded else 1.0
+
+    def raw(self, coordinate: Any) -> Array:
+        """Coordinate 0 is the current value, and 1 is a typical change whatever the data's unit."""
+        return self._transform.inv(self.value) + self.step * coordinate
+
+    def natural(self, coordinate: Any) -> Array:
+        return self._transform(self.raw(coordinate))
+
+    def coordinate(self, value: Any) -> Array:
+        return (self._transform.inv(value) - self.raw(0.0)) / self.step
+
+    def constrain(self, coordinate: Float[Array, "*element"]) -> tuple[Array, Array]:
+        """The value at a coordinate, and the coordinate's log prior density."""
+        raw = jnp.where(self.free, self.raw(coordinate), 0)
+        value = self._transform(raw)
+        density = self.prior.log_prob(value) + self._transform.log_abs_det_jacobian(raw, value)
         return (
             jnp.where(self.free, value, self.value),
-            jnp.where(self.free, density + jnp.log(step), 0),
+            jnp.where(self.free, density + jnp.log(self.step), 0),
         )
 
 

@@ -13,6 +13,8 @@ class Layout:
     """What the subjects did."""
     subject: str | None = None
     """The column that names the subject. Default: 'subject', if there is one."""
+    between: str | None = None
+    """A column of between-subject groups. No subject may be in two."""
     response: str = "choice"
     """The column of responses."""
     options: tuple[str, ...] = ("red", "green")

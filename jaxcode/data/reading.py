@@ -140,4 +140,10 @@ def _wanted(table: Table, rules: tuple[str, ...]) -> np.ndarray:
 
 def _subjects(table: Table, layout: Layout) -> np.ndarray:
     column = table.column(layout.subject, "--subject") if layout.subject else table.find("subject")
-    return table.labels(column) if column else np.full(len(table), "1", object)
+    subjects = table.labels(column) if column else np.full(len(table), "1", object)
+    if layout.between:
+        between = table.column(layout.between, "--between")
+        groups = pd.Series(table.labels(between))
+        moved = (groups != groups.groupby(subjects).transform("first")).to_numpy()
+        table.refuse(between, moved, "is this subject's second group; give two people two names")
+    return subjects

@@ -106,6 +106,8 @@ class Trials:
         """Every stimulus that was shown, with angles wrapped into the range."""
         inputs, period = self.inputs, self.layout.period
         shown = inputs["side"] != 0 if "side" in inputs else inputs.get("shown", slice(None))
+        if not {"stimulus", "items", "similarity"} & set(inputs):
+            return np.concatenate([np.ravel(values) for values in inputs.values()])
         stimuli = next(inputs[k] for k in ("stimulus", "items", "similarity") if k in inputs)[shown]
         low = (self.layout.range or (0,))[0]
         return low + (stimuli - low) % period if period else stimuli

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxcode.data.trials import Trials
+from jaxcode.devices import batch_factor
 from jaxcode.tasks.task import AbstractTask
 
 
@@ -84,7 +85,7 @@ def _block_size(counts: Int[np.ndarray, " cell"], task: AbstractTask) -> int:
 
 
 def _width(count: int, size: int, task: AbstractTask) -> int:
-    steps = math.ceil(count / max(1, task.trials_at_once // size))
+    steps = math.ceil(count / max(1, task.trials_at_once * batch_factor() // size))
     return math.ceil(count / steps)
 
 

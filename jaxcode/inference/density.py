@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxcode.devices import place
 from jaxcode.inference.blocks import map_blocks
 from jaxcode.parameters import parameters_of, split_slots, with_values
 from jaxcode.tasks.task import AbstractTask, Responses
@@ -20,7 +21,7 @@ class Density(eqx.Module):
 
     def __init__(self, task: AbstractTask):
         self.varies = tuple(p.varies for p in parameters_of(task))
-        self.task = jax.device_put(task)
+        self.task = place(task, by_lane=False)
 
     def at(self, values: Float[Array, " slot"]) -> AbstractTask:
         """The task with these natural values. Fixed parameters stay out of every derivative."""
@@ -37,6 +38,10 @@ class Density(eqx.Module):
         ]
         values, log_prior = (jnp.concatenate([jnp.ravel(x[i]) for x in pairs]) for i in (0, 1))
         return values, log_prior
+
+    def unconstrain(self, values: Float[Array, " slot"]) -> Float[Array, " slot"]:
+        pieces = zip(parameters_of(self.task), split_slots(self.task, values), strict=True)
+        return jnp.concatenate([jnp.where(p.free, p.coordinate(x), 0).ravel() for p, x in pieces])
 
     def respond(self, values: Float[Array, " slot"], features: Any) -> tuple[Responses, Array]:
         responses, status = self.at(values).respond(features)

@@ -38,10 +38,11 @@ def fit(
     L-BFGS. More starts than `starts` are tried when these disagree.
     """
     search = Search(trials, by, per_subject, priors, starts, seed, Optimiser(optimiser, max_steps))
-    return conclude(*search.run(as_model(model)), seed)
+    model = as_model(model)
+    return conclude(*search.run(model), seed, list(model.open_orders))
 
 
-def conclude(found: Found, fine_enough: bool, seed: int) -> Fit:
+def conclude(found: Found, fine_enough: bool, seed: int, chosen_orders: list[str]) -> Fit:
     """Check an optimum and measure its uncertainty."""
     problem, levels = found.problem, found.problem.levels
     curvature = measure(problem, found.points)
@@ -77,6 +78,7 @@ def conclude(found: Found, fine_enough: bool, seed: int) -> Fit:
         provenance=provenance(),
         per_subject=problem.per_subject,
         penalised=problem.penalised,
+        chosen_orders=chosen_orders,
         units=units,
         covariances=covariances,
     )

@@ -63,15 +63,20 @@ class Levels:
         return np.where(self.index >= 0, np.append(np.asarray(values), 0)[self.index], otherwise)
 
     def values_from(self, estimates: pd.DataFrame) -> Float[np.ndarray, "cell slot"]:
-        values = self.table[KEY].merge(estimates, on=KEY, how="left")
-        if len(unknown := values[values["estimate"].isna()]):
-            name, subject, condition = unknown[KEY].iloc[0]
-            where = [f"subject '{subject}'"] * bool(subject) + [f"'{condition}'"] * bool(condition)
-            raise InputError(
-                f"There is no estimate of '{name}' for {' in '.join(where)}, which the fitted "
-                "trials did not include. Leave those trials out with --where."
-            )
-        return self.spread(values["estimate"], self.base)
+        values = self.table[KEY].merge(estimates[[*KEY, "estimate"]], how="left")["estimate"]
+        self.require_known(values.notna().to_numpy())
+        return self.spread(values, self.base)
+
+    def require_known(self, known: np.ndarray, by_subject: bool = True) -> None:
+        if known.all():
+            return
+        name, subject, condition = self.table[KEY].iloc[int(np.argmin(known))]
+        where = [f"subject '{subject}'"] * bool(subject and by_subject)
+        where += [f"'{condition}'"] * bool(condition)
+        raise InputError(
+            f"There is no estimate of '{name}' for {' in '.join(where) or 'the group'}, which the "
+            "fitted trials did not include. Leave those trials out with --where."
+        )
 
 
 def find_levels(task: AbstractTask, trials: Trials, splits: Splits, per_subject: bool) -> Levels:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcode.devices import map_lanes, place
 from jaxcode.inference.density import Density, Objective
 
 LBFGS = optax.chain(optax.scale_by_lbfgs(memory_size=20), optax.scale(-1.0))
@@ -53,11 +54,11 @@ def minimise(
     optimiser: Optimiser,
 ) -> Search:
     """Minimise each lane's objective until a step promises a gain below `tolerance`."""
-    objectives = jax.device_put(objectives)
+    objectives, starts = place((objectives, starts), by_lane=True)
     search = _begin(starts, objectives.response.shape[1], optimiser.method)
     for spent in range(0, optimiser.max_steps, EVALUATIONS_A_CHUNK):
-        limit = min(spent + EVALUATIONS_A_CHUNK, optimiser.max_steps)
-        search = _advance(density, objectives, search, tolerance, limit, optimiser.method)
+        limits = place((tolerance, min(spent + EVALUATIONS_A_CHUNK, optimiser.max_steps)), False)
+        search = _advance((density, *limits), (objectives, search), optimiser.method)
         if jax.device_get(search.done).all():
             break
     return jax.device_get(search._replace(optimiser=None))
@@ -76,26 +77,17 @@ def _begin(starts: Array, blocks: int, method: optax.GradientTransformation | No
     return jax.vmap(begin)(starts)
 
 
-@functools.partial(jax.jit, static_argnums=5)
-def _advance(
-    density: Density,
-    objectives: Objective,
-    searches: Search,
-    tolerance: float,
-    limit: int,
-    method: optax.GradientTransformation | None,
-) -> Search:
-    def advance(objective: Objective, search: Search) -> Search:
+@functools.partial(jax.jit, static_argnums=2)
+def _advance(shared: Any, lanes: Any, method: optax.GradientTransformation | None) -> Search:
+    def advance(shared: tuple[Density, float, int], lane: tuple[Objective, Search]) -> Search:
+        (density, tolerance, limit), (objective, search) = shared, lane
         return jax.lax.while_loop(
             lambda search: ~search.done & (search.evaluations < limit),
             lambda search: _turn(density, objective, search, tolerance, method),
             search,
         )
 
-    if len(searches.point) > 1:
-        return jax.vmap(advance)(objectives, searches)
-    alone = advance(*jax.tree.map(lambda x: x[0], (objectives, searches)))
-    return jax.tree.map(lambda x: x[None], alone)
+    return map_lanes(advance, shared, lanes)
 
 
 def _turn(

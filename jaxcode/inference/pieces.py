@@ -12,6 +12,7 @@ from jaxcode.errors import InputError
 from jaxcode.files import replacing
 from jaxcode.inference.problem import Problem
 from jaxcode.progress import track
+from jaxcode.runtime import across_cores
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,25 +40,30 @@ class Pieces:
             draft.write_text(mark)
 
     def map(
-        self, name: str, work: Callable[..., Arrays], jobs: Sequence[tuple], label: str | None
+        self,
+        name: str,
+        work: Callable[..., Arrays],
+        jobs: Sequence[tuple],
+        label: str | None = None,
+        side_by_side: bool = False,
     ) -> list[Arrays]:
         """`work(*job)` for each job, under a progress bar if it has a `label`."""
         done = {n: kept for n in range(len(jobs)) if (kept := self.recall(f"{name}-{n}"))}
-        rest = {n: job for n, job in enumerate(jobs) if n not in done}
-        finished = self._run(work, rest)
+        rest = {n: _Call(work, job) for n, job in enumerate(jobs) if n not in done}
+        finished = self._run(rest, side_by_side)
         for number, arrays in track(finished, label, len(rest)) if label else finished:
             self.keep(f"{name}-{number}", arrays)
             done[number] = arrays
         return [done[number] for number in range(len(jobs))]
 
-    def _run(self, work: Callable[..., Arrays], jobs: dict[int, tuple]) -> Iterator[Any]:
+    def _run(self, calls: dict[int, "_Call"], side_by_side: bool) -> Iterator[Any]:
         if self.client is None:
-            yield from ((number, work(*job)) for number, job in jobs.items())
+            yield from (across_cores if side_by_side else map)(lambda n: (n, calls[n]()), calls)
             return
         from distributed import as_completed
 
         # Dask looks inside containers for tasks of its own; a `_Call` is opaque to it.
-        futures = {self.client.submit(_Call(work, job), pure=False): n for n, job in jobs.items()}
+        futures = {self.client.submit(call, pure=False): n for n, call in calls.items()}
         yield from ((futures[future], future.result()) for future in as_completed(futures))
 
     def recall(self, name: str) -> Arrays | None:

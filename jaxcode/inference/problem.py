@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxcode.data.trials import Trials
+from jaxcode.devices import batch_factor, on_cpu
 from jaxcode.inference.blocks import map_blocks, pack, whole_steps
 from jaxcode.inference.density import Density, Objective
 from jaxcode.inference.levels import By, find_levels, resolve_splits
@@ -46,12 +47,13 @@ class Problem:
         by: By = None,
         per_subject: bool = False,
         penalised: bool = False,
+        merge: bool = True,
     ):
         self.task, self.trials = task.adapt(trials), trials
         self.per_subject, self.penalised = per_subject, penalised
         self.splits = resolve_splits(self.task, trials, by)
         self.levels = find_levels(self.task, trials, self.splits, per_subject)
-        self.blocks = pack(self.task, trials, self.levels.cell_of_trial)
+        self.blocks = pack(self.task, trials, self.levels.cell_of_trial, merge)
         self.density = Density(self.task)
 
         table, cell = self.levels.table, self.blocks.cell
@@ -101,12 +103,14 @@ class Problem:
         batches = []
         for key, numbers in groups.items():
             count = whole_steps(int(counts[octave == key].max()), self.blocks.size, self.task)
-            lanes = self._lanes(count)
-            batches += [(numbers[i : i + lanes], count) for i in range(0, len(numbers), lanes)]
+            lanes = self._lanes(count, len(numbers))
+            batches += [
+                (numbers[i : i + lanes], count, lanes) for i in range(0, len(numbers), lanes)
+            ]
 
-        def run(batch: tuple[list[int], int]) -> dict[int, Optimum]:
-            numbers, count = batch
-            chosen = [jobs[number] for number in np.resize(numbers, self._lanes(count))]
+        def run(batch: tuple[list[int], int, int]) -> dict[int, Optimum]:
+            numbers, count, lanes = batch
+            chosen = [jobs[number] for number in np.resize(numbers, lanes)]
             starts = np.stack([job.start for job in chosen])
             found: Any = minimise(
                 self.density, self.objectives(chosen, count), starts, tolerance, optimiser
@@ -125,10 +129,15 @@ class Problem:
         optima = {k: v for part in across_cores(run, batches) for k, v in part.items()}
         return [optima[number] for number in range(len(jobs))]
 
-    def _lanes(self, blocks: int) -> int:
+    def _lanes(self, blocks: int, jobs: int) -> int:
         # Lanes share the optimiser's overhead, but all wait for the slowest.
         work = blocks * (self.blocks.size + self.task.block_overhead)
-        return int(np.clip(self.task.trials_at_once // (6 * work), 1, MOST_LANES))
+        devices = jax.local_device_count()
+        if on_cpu():
+            return devices * int(np.clip(self.task.trials_at_once // (6 * work), 1, MOST_LANES))
+        # Powers of two bound the number of compilations.
+        fitting = max(1, self.task.trials_at_once * batch_factor() // work)
+        return devices * min(fitting, 2 ** int(np.ceil(np.log2(max(8, jobs / devices)))))
 
     def objectives(self, jobs: Sequence[Job], count: int) -> Objective:
         """The jobs' blocks, stacked, and padded with weightless repeats up to `count`."""

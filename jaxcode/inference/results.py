@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,14 @@ class Result(abc.ABC):
 
     @functools.cached_property
     def task(self) -> AbstractTask:
+        return self.require_model().task.adapt(self.trials)
+
+    def require_model(self) -> Model:
         if self.model is None:
             raise InputError(
                 "This result's model has parts of your own. Open it with load(path, model=...)."
             )
-        return self.model.task.adapt(self.trials)
+        return self.model
 
     @property
     def by(self) -> str:
@@ -87,6 +91,7 @@ class Fit(Result):
 
     per_subject: bool
     penalised: bool
+    chosen_orders: Sequence[str]
     units: pd.DataFrame
     covariances: Float[np.ndarray, "level position"]
 

@@ -67,6 +67,16 @@ class Search:
         jobs = [Job(unit, problem.weights, point) for unit, point in enumerate(points)]
         return _found(model, problem, problem.solve(jobs, FINE, self.optimiser))
 
+    def refit(self, found: Found, model: Model) -> Found:
+        """The same optimum, for a model with the same free parameters."""
+        problem = self.problem(model)
+        return Found(
+            model,
+            problem,
+            problem.scatter(found.problem.gather(found.points)),
+            found.log_likelihood,
+        )
+
     def refine(self, found: Found, refit: bool = True) -> tuple[Found, bool]:
         """Double the grid until doing so again leaves the log-likelihood as it is."""
         while found.model.task.refined() is not None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, get_args
 
 import equinox as eqx
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -93,7 +94,7 @@ class Model(eqx.Module):
 
     def sharing(self, capacity: int) -> "Model":
         """The same model, padded so that it shares compiled code with its relatives."""
-        padded = self.name in RECIPES and "capacity" in RECIPES[self.name].settings
+        padded = self.is_as_built and "capacity" in RECIPES[self.name].settings
         return self.rebuild(capacity=capacity) if padded else self
 
     def with_default_orders(self, trials: Trials) -> "Model":
@@ -105,6 +106,17 @@ class Model(eqx.Module):
                 model.task.adapt(trials)
                 return model
         return self
+
+    @property
+    def is_as_built(self) -> bool:
+        """False for a custom task, and for a named one whose parts were swapped afterwards."""
+        if self.name not in RECIPES:
+            return False
+        (mine, shape), (built, built_shape) = map(
+            jax.tree.flatten, (self.task, self.rebuild().task)
+        )
+        same = functools.partial(np.array_equal, equal_nan=True)
+        return shape == built_shape and all(map(same, mine, built))
 
     @property
     def orders(self) -> dict[str, int | None]:
@@ -138,7 +150,9 @@ def as_model(model: Model | AbstractTask) -> Model:
 
 
 def describe_prior(prior: dist.Distribution) -> str:
-    values = [f"{name}={np.mean(getattr(prior, name)):.3g}" for name in prior.arg_constraints]
+    if isinstance(prior, dist.LeftTruncatedDistribution):
+        return f"{describe_prior(prior.base_dist)} above {prior.low:.3g}"
+    values = [f"{name}={np.max(getattr(prior, name)):.3g}" for name in prior.arg_constraints]
     return f"{type(prior).__name__}({', '.join(values)})"
 
 

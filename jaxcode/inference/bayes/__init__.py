@@ -1,0 +1,1 @@
+"""Hierarchical posteriors, by NUTS."""

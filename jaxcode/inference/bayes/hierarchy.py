@@ -1,0 +1,169 @@
+"""The hierarchical model in NumPyro: each subject's levels scatter around the group's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcode.errors import InputError, listing
+from jaxcode.inference.density import Density, Objective
+from jaxcode.inference.identifiability import level_names
+from jaxcode.inference.problem import Problem
+from jaxcode.parameters import Parameter, parameters_of
+
+BySubject = Float[Array, "subject position"]
+
+
+class Site(NamedTuple):
+    """One element of one parameter, with a group value for each of its conditions."""
+
+    label: str
+    parameter: int
+    element: int
+    levels: tuple[int, ...]
+
+
+class Sketch(NamedTuple):
+    """Each subject's log-likelihood, roughly: pull·u - u·curvature·u/2.
+
+    It only chooses the coordinates that are sampled, so a poor sketch costs speed and not
+    accuracy. Zeros give the usual non-centred coordinates.
+    """
+
+    pull: BySubject
+    curvature: Float[Array, "subject position position"]
+
+
+class Hierarchy(eqx.Module):
+    """`level` is the group level at each position of each subject, and `spread` its spread."""
+
+    density: Density
+    objective: Objective
+    level: Int[Array, "subject position"]
+    spread: Int[Array, "subject position"]
+    varies: Bool[Array, "subject position"]
+    offset: Int[Array, "subject position"]
+    spread_prior: dist.Distribution
+    sites: tuple[Site, ...] = eqx.field(static=True)
+    spread_labels: tuple[str, ...] = eqx.field(static=True)
+    n_offsets: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        pooled: Problem,
+        subjects: Problem,
+        shared: Sequence[str] = (),
+        spread_prior: dist.Distribution | None = None,
+    ):
+        groups, own = pooled.levels.table, subjects.levels.table
+        parameters = parameters_of(pooled.task)
+        slots = [(n, e) for n, p in enumerate(parameters) for e in range(len(p.labels))]
+        first = groups.drop_duplicates("name")
+        self.sites = tuple(
+            Site(label, *slots[slot], tuple(np.flatnonzero(groups["name"] == label).tolist()))
+            for label, slot in zip(first["name"], first["slot"], strict=True)
+        )
+        owners = {site.label: parameters[site.parameter] for site in self.sites}
+        names = list(dict.fromkeys(p.name for p in owners.values()))
+        if unknown := set(shared) - {*owners, *names}:
+            raise InputError(
+                f"{listing(unknown)} cannot be shared. Those free are {listing(names)}."
+            )
+        alone = subjects.levels.n_units == 1
+        self.spread_labels = tuple(
+            label
+            for label, p in owners.items()
+            if not (alone or p.smoothing or {label, p.name} & set(shared))
+        )
+
+        width = int(subjects.sizes.max())
+        spread = pd.Index(self.spread_labels, dtype=object).get_indexer(own["name"])
+        level = pd.Index(level_names(groups)).get_indexer(level_names(own))
+        columns = (level, spread.clip(0), spread >= 0, (np.cumsum(spread >= 0) - 1).clip(0))
+        level, spread, varies, offset = (subjects.scatter(x)[:, :width] for x in columns)
+        self.level, self.spread, self.offset = (jnp.int32(x) for x in (level, spread, offset))
+        self.varies, self.n_offsets = jnp.asarray(varies > 0), int(varies.sum())
+        self.spread_prior = dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior
+        self.density = subjects.density
+        position = (subjects.unit_of_block[:, None] * width + subjects.position).astype(np.int32)
+        blocks, no_prior = subjects.blocks, np.zeros(position.shape)
+        parts: Any = (blocks.features, blocks.response, subjects.weights, position, no_prior)
+        self.objective = jax.device_put(Objective(*parts))
+
+    @property
+    def n_levels(self) -> int:
+        return sum(len(site.levels) for site in self.sites)
+
+    def element(self, site: Site) -> Parameter:
+        return parameters_of(self.density.task)[site.parameter].element(site.element)
+
+    def flat_sketch(self) -> Sketch:
+        shape = self.level.shape
+        return Sketch(jnp.zeros(shape), jnp.zeros((*shape, shape[1])))
+
+    def subject_coordinates(
+        self, group: Array, spread: Array, offsets: Array, sketch: Sketch
+    ) -> tuple[BySubject, Array]:
+        """Standard normal `offsets` become the subjects' posterior under the sketch.
+
+        Also returns the log density that turns their standard normal prior into the true one.
+        """
+        centre = group[self.level]
+        if not self.n_offsets:
+            return centre, jnp.zeros(())
+        scale = jnp.where(self.varies, spread[self.spread], 0)
+        precision = jnp.eye(scale.shape[1]) + scale[:, :, None] * sketch.curvature * scale[:, None]
+        root = jnp.linalg.cholesky(precision)
+        pull = scale * (sketch.pull - jnp.sum(sketch.curvature * centre[:, None], axis=2))
+        noise = jnp.where(self.varies, offsets[self.offset], 0)
+        shifted = solve_triangular(root, pull[..., None], lower=True) + noise[..., None]
+        deviation = solve_triangular(root, shifted, lower=True, trans="T")[..., 0]
+        log_jacobian = -jnp.log(jnp.diagonal(root, axis1=1, axis2=2)).sum()
+        return centre + scale * deviation, log_jacobian + jnp.sum(noise**2 - deviation**2) / 2
+
+    def __call__(
+        self,
+        sketch: Sketch | None = None,
+        observed: bool = True,
+        on_failure: Callable | None = None,
+    ) -> None:
+        """The NumPyro model. It has a site for each parameter, and `spread` and `offsets`."""
+        values = []
+        for site in self.sites:
+            element = self.element(site)
+            value = numpyro.sample(site.label, element.prior.expand([len(site.levels)]))
+            values.append(element.coordinate(value))
+        order = np.argsort([level for site in self.sites for level in site.levels])
+        group = numpyro.deterministic("group_coordinates", jnp.concatenate(values)[order])
+        spread: Any = numpyro.sample("spread", self.spread_prior.expand([len(self.spread_labels)]))
+        offsets: Any = numpyro.sample("offsets", dist.Normal().expand([self.n_offsets]))
+        coordinates, correction = self.subject_coordinates(
+            jnp.asarray(group), spread, offsets, self.flat_sketch() if sketch is None else sketch
+        )
+        numpyro.deterministic("subject_coordinates", coordinates)
+        numpyro.factor("change_of_coordinates", correction)
+        if observed:
+            log_likelihood = _log_likelihood(coordinates.ravel(), self.density, self.objective)
+            if on_failure:
+                on_failure(~jnp.isfinite(jax.lax.stop_gradient(log_likelihood)))
+            numpyro.factor("responses", log_likelihood)
+
+
+@eqx.filter_custom_jvp
+def _log_likelihood(point: Array, density: Density, objective: Objective) -> Array:
+    return -objective.value_and_grad(density, point)[0]
+
+
+@_log_likelihood.def_jvp
+def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    point, density, objective = primals
+    loss, gradient, _ = objective.value_and_grad(density, point)
+    return -loss, -gradient @ tangents[0]

@@ -1,0 +1,163 @@
+"""`sample`: the hierarchical posterior of any model."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.infer import Predictive
+
+from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
+from jaxcode.inference.bayes.chains import STRETCH, split_position
+from jaxcode.inference.bayes.diagnostics import mixing, well_mixed
+from jaxcode.inference.bayes.hierarchy import Hierarchy
+from jaxcode.inference.bayes.posterior import Posterior
+from jaxcode.inference.bayes.sampler import SETTLING, WARM_UP, Sampler, subject_draws
+from jaxcode.inference.bayes.summaries import Coordinates, summarise
+from jaxcode.inference.fitting import COARSE_GRID
+from jaxcode.inference.levels import By, resolve_splits
+from jaxcode.inference.pieces import Arrays, Pieces, fingerprint
+from jaxcode.inference.problem import Problem
+from jaxcode.inference.search import Found, Search
+from jaxcode.models.model import Model, as_model, describe_prior
+from jaxcode.parameters import parameters_of
+from jaxcode.progress import track
+from jaxcode.tasks.task import AbstractTask
+
+MOST_RETRIES = 3
+MOST_VALUES = 200_000_000
+
+
+def sample(
+    model: Model | AbstractTask,
+    trials: Trials,
+    by: By = None,
+    *,
+    shared: Sequence[str] = (),
+    spread_prior: dist.Distribution | None = None,
+    chains: int = 4,
+    draws: int = 500,
+    max_draws: int = 4000,
+    target_accept: float = 0.85,
+    seed: int = 0,
+    resume: str | Path | None = None,
+    client: Any = None,
+) -> Posterior:
+    """Sample each subject's parameters around group values, except those that are `shared`.
+
+    Each chain makes `draws` draws, and more until the checks pass or it has `max_draws`. After
+    a divergence the draws start again with a shorter step. Work is saved in the folder `resume`,
+    and a run that finds it there goes on from it. `client` is a Dask client for the chains.
+    """
+    if chains < 1 or draws < 10 or not 0 < target_accept < 1:
+        raise InputError("Sampling needs a chain, ten draws, and a target_accept between 0 and 1.")
+    model, max_draws = as_model(model), max(draws, max_draws)
+    search = _search(model, trials, by, seed)
+    pooled, fine_enough = search.run(model)
+    if pooled.model.orders:
+        pooled = search.refit(pooled, pooled.model.sharing(2))
+    subjects, hierarchy = _hierarchy(search, pooled, shared, spread_prior)
+    if chains * draws * len(subjects.levels.table) > MOST_VALUES:
+        raise InputError(f"These draws would hold more than the limit of {MOST_VALUES:,} values.")
+    max_draws = min(max_draws, MOST_VALUES // (chains * len(subjects.levels.table)))
+    pieces, settings = Pieces(client, resume), (chains, draws, max_draws, target_accept, seed)
+    priors = (hierarchy.spread_labels, describe_prior(hierarchy.spread_prior))
+    pieces.claim(lambda: (fingerprint(subjects), priors, settings, jax.local_device_count()))
+
+    sampler = Sampler(hierarchy, subjects, pieces, seed)
+    sampler.start(pooled.problem.gather(pooled.points), chains)
+    for iterations in track(WARM_UP, "Warming up", len(WARM_UP)):
+        sampler.warm_up(iterations)
+    sampler.run(SETTLING, target_accept)
+    stats = draw_until_checked(sampler, draws, max_draws)
+    positions = stats.pop("position")
+    group, log_spread, _ = split_position(hierarchy, positions)
+    own = [subject_draws(hierarchy, sampler.geometry.sketch, chain) for chain in positions]
+    coordinates = Coordinates(group, np.exp(log_spread), np.stack(own))
+    problems = [] if fine_enough else [COARSE_GRID]
+    return summarise(pooled, subjects, hierarchy, coordinates, stats, seed, problems)
+
+
+def draw_until_checked(sampler: Sampler, draws: int, max_draws: int) -> Arrays:
+    retries, wanted, hyper = 0, draws, len(sampler.geometry.root)
+    stretches: list[Arrays] = []
+    while True:
+        left = range(sum(each["energy"].shape[1] for each in stretches), wanted, STRETCH)
+        for made in track(left, "Sampling", len(left)):
+            stretches.append(sampler.run(min(STRETCH, wanted - made)))
+            if stretches[-1]["diverging"].any() and retries < MOST_RETRIES:
+                retries, stretches, wanted = retries + 1, [], draws
+                sampler.step_size *= 0.6
+                break
+        else:
+            found = {k: np.concatenate([each[k] for each in stretches], 1) for k in stretches[0]}
+            # Demanding a little more than the checks do keeps a lucky pass from ending the run.
+            checks = mixing(found["position"][..., :hyper])
+            if wanted >= max_draws or well_mixed(checks * [1.001, 0.8]).all():
+                return found
+            wanted = min(max_draws, wanted + max(STRETCH, wanted // 2))
+
+
+def sample_prior(
+    model: Model | AbstractTask,
+    trials: Trials,
+    by: By = None,
+    *,
+    shared: Sequence[str] = (),
+    spread_prior: dist.Distribution | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+) -> Posterior:
+    """Independent draws from the same hierarchy's prior. The responses are not used."""
+    pooled, subjects, hierarchy = _unfitted(model, trials, by, shared, spread_prior)
+    predictive = Predictive(hierarchy, num_samples=draws, return_sites=list(_SITES))
+    found = jax.jit(lambda key: predictive(key, observed=False))(jax.random.key(seed))
+    coordinates = Coordinates(*(np.array(found[site])[None] for site in _SITES))
+    return summarise(pooled, subjects, hierarchy, coordinates, {}, seed, [], observed=False)
+
+
+def numpyro_model(
+    model: Model | AbstractTask,
+    trials: Trials,
+    by: By = None,
+    *,
+    shared: Sequence[str] = (),
+    spread_prior: dist.Distribution | None = None,
+) -> Hierarchy:
+    """The model that `sample` samples, to call inside a NumPyro model of your own."""
+    return _unfitted(model, trials, by, shared, spread_prior)[2]
+
+
+_SITES = ("group_coordinates", "spread", "subject_coordinates")
+
+
+def _unfitted(
+    model: Model | AbstractTask, trials: Trials, by: By, shared: Sequence[str], spread_prior: Any
+) -> tuple[Found, Problem, Hierarchy]:
+    model = as_model(model).with_default_orders(trials)
+    search = _search(model, trials, by, 0)
+    pooled = Found(model, search.problem(model), np.zeros(0), np.nan)
+    return pooled, *_hierarchy(search, pooled, shared, spread_prior)
+
+
+def _search(model: Model, trials: Trials, by: By, seed: int) -> Search:
+    """Groups of different people share no parameter."""
+    splits = resolve_splits(model.task, trials, by)
+    free = {p.name for p in parameters_of(model.task) if p.free.any()}
+    if not free:
+        raise InputError("Every parameter is fixed, so there is nothing to sample.")
+    if between := trials.layout.between:
+        splits |= {name: (*splits.get(name, ()), between) for name in free}
+    return Search(trials, splits, penalised=True, seed=seed)
+
+
+def _hierarchy(
+    search: Search, pooled: Found, shared: Sequence[str], spread_prior: Any
+) -> tuple[Problem, Hierarchy]:
+    subjects = dataclasses.replace(search, per_subject=True).problem(pooled.model)
+    shared = [shared] if isinstance(shared, str) else shared
+    return subjects, Hierarchy(pooled.problem, subjects, shared, spread_prior)

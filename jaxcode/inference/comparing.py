@@ -1,0 +1,137 @@
+"""Several models on the same trials: BIC, held-out scores, and selection across subjects."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
+from jaxcode.inference.bayes.loo import WORST_K, loo
+from jaxcode.inference.bayes.posterior import Posterior
+from jaxcode.inference.crossvalidation import cross_validate
+from jaxcode.inference.levels import By
+from jaxcode.inference.pieces import Arrays, Pieces, fingerprint
+from jaxcode.inference.problem import Problem
+from jaxcode.inference.results import Fit, Result
+from jaxcode.inference.selection import Selection, select
+from jaxcode.models.model import Model
+
+FOLD_CAPACITY = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """`evidence` has each subject's held-out score under each model.
+
+    `selections` has group selection by both methods, or nothing for a single subject or model.
+    """
+
+    results: dict[str, Result]
+    models: pd.DataFrame
+    evidence: pd.DataFrame
+    differences: pd.DataFrame
+    selections: dict[str, Selection]
+    warnings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        table = self.models.drop(columns="label").to_string(
+            index=False, float_format="{:.2f}".format
+        )
+        return "\n".join([*self.warnings, table])
+
+
+def compare(
+    results: Sequence[Result] | Mapping[str, Result],
+    *,
+    families: Mapping[str, Sequence[str]] | None = None,
+    resume: str | Path | None = None,
+    client: Any = None,
+    **options: Any,
+) -> Comparison:
+    """Compare fits by BIC and by `cross_validate`, which takes `options`, or posteriors by LOO."""
+    named = dict(results) if isinstance(results, Mapping) else {r.label: r for r in results}
+    if len(named) < len(results):
+        raise InputError("Two models have one label. Pass a dictionary that names them apart.")
+    trials = _common_trials(named)
+    if all(isinstance(result, Posterior) for result in named.values()):
+        held_out = [_loo(result) for result in named.values()]
+    else:
+        pieces = Pieces(client, resume)
+        jobs = [(_unchosen(result), trials, result.splits, options) for result in named.values()]
+        pieces.claim(lambda: ([fingerprint(Problem(m.task, t, b)) for m, t, b, _ in jobs], options))
+        held_out = pieces.map("model", _cross_validated, jobs, label="Cross-validating")
+
+    rows, warnings = [], []
+    for (label, result), found in zip(named.items(), held_out, strict=True):
+        row = {"model": result.name, "by": result.by, "label": label}
+        if isinstance(result, Fit):
+            row |= {"n_parameters": result.n_parameters, "bic": result.bic}
+        row |= {"log_likelihood": result.log_likelihood, "held_out": found["pointwise"].sum()}
+        rows.append(row | {"converged": result.converged} | _orders(result, found))
+        warnings += [f"{label}: {text}" for text in [*result.warnings[:3], *found["warnings"]]]
+    pointwise = pd.DataFrame({k: x["pointwise"] for k, x in zip(named, held_out, strict=True)})
+    evidence = pointwise.groupby(trials.subject_index).sum()
+    evidence.index = pd.Index(trials.subjects, name="subject")
+    methods: Any = ("exact", "variational") if len(named) > 1 else ()
+    selections = {m: select(evidence, m, families, options.get("seed", 0)) for m in methods}
+    differences = pairwise_differences(evidence if len(evidence) > 1 else pointwise)
+    return Comparison(named, pd.DataFrame(rows), evidence, differences, selections, tuple(warnings))
+
+
+def _common_trials(results: Mapping[str, Result]) -> Trials:
+    if not results or len({type(result) for result in results.values()}) > 1:
+        raise InputError("Compare fits with fits, or posteriors with posteriors.")
+    (first, trials), *others = ((label, result.trials) for label, result in results.items())
+    for label, other in others:
+        mine, theirs = (
+            [t.response, t.subject, t.stimuli, t.layout.resolution] for t in (trials, other)
+        )
+        if not all(map(np.array_equal, mine, theirs)):
+            raise InputError(
+                f"'{first}' and '{label}' were fitted to different trials, or in different units, "
+                "so their likelihoods cannot be compared."
+            )
+    return trials
+
+
+def _unchosen(result: Any) -> Model:
+    """Orders that BIC chose from all the trials would carry held-out trials into the folds."""
+    model = result.require_model()
+    reopened = dict.fromkeys(result.chosen_orders)
+    return (model.rebuild(**reopened) if reopened else model).sharing(FOLD_CAPACITY)
+
+
+def _orders(result: Result, found: Arrays) -> dict[str, Any]:
+    orders = result.model.orders if result.model else {}
+    return orders | ({"orders_in_folds": str(found["orders"])} if "orders" in found else {})
+
+
+def _cross_validated(model: Model, trials: Trials, by: By, options: dict[str, Any]) -> Arrays:
+    found = cross_validate(model, trials, by, **options)
+    stated = dict.fromkeys(" ".join(f"{k}={n}" for k, n in each.items()) for each in found.orders)
+    failed = [f"{found.unconverged} of the folds' fits have not converged."] * bool(
+        found.unconverged
+    )
+    arrays = {"pointwise": found.pointwise, "warnings": np.array(failed, str)}
+    return arrays | ({"orders": np.array("; ".join(stated))} if any(stated) else {})
+
+
+def _loo(posterior: Any) -> Arrays:
+    table = loo(posterior)
+    bad = int((~(table["pareto_k"] <= WORST_K)).sum())
+    warnings = [f"{bad} trials have a Pareto k above {WORST_K}, so LOO is unreliable."] * bool(bad)
+    return {"pointwise": table["elpd"].to_numpy(), "warnings": np.array(warnings, str)}
+
+
+def pairwise_differences(scores: pd.DataFrame) -> pd.DataFrame:
+    """The total by which one column beats another, with its standard error across rows."""
+    rows = []
+    for better, worse in itertools.combinations(scores.sum().sort_values(ascending=False).index, 2):
+        gain = scores[better] - scores[worse]
+        rows.append((better, worse, gain.sum(), gain.std() * np.sqrt(len(gain))))
+    return pd.DataFrame(rows, columns=["model", "minus", "difference", "se"])
