@@ -1,5 +1,7 @@
 from . import analysis as analysis
+from . import files as files
 from . import models as models
+from . import report as report
 from .data.reading import read_trials as read_trials
 from .data.tables import read_evidence as read_evidence
 from .data.tables import read_prior as read_prior

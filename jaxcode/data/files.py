@@ -25,7 +25,7 @@ def load_table(source: Any, expected: Sequence[str]) -> pd.DataFrame:
     if hasattr(source, "to_pandas"):
         source = source.to_pandas()
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, "the data frame")
+        return _from_frame(source, source.attrs.get("name", "the data frame"))
     path = Path(os.fspath(source))
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")

@@ -69,6 +69,7 @@ def read_trials(
         reading.layout,
         reading.codes,
         tuple(left_out),
+        simulated=bool((mark := table.find("simulated")) and (table.codes(mark) == "true").all()),
     )
     return trials[~reading.unusable]
 

@@ -45,7 +45,7 @@ class Trials:
         column = table.find("subject")
         subject = table.labels(column) if column else np.full(len(table), "1", object)
         responses = arrays.pop(response)
-        return cls(table, arrays, responses, subject, Layout(response=response))
+        return cls(table, arrays, responses, subject, Layout(task=CUSTOM, response=response))
 
     def __len__(self) -> int:
         return len(self.response)
@@ -175,6 +175,7 @@ class Trials:
         return self.table.cells.reset_index(drop=True)
 
 
+CUSTOM: Any = "custom"
 FILTERED = "by --where"
 
 

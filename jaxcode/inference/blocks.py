@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from jaxcode.tasks.task import AbstractTask
 
 @dataclasses.dataclass(frozen=True)
 class Blocks:
-    """`place` is each trial's position among the flattened blocks.
+    """`place` is each trial's position among the flattened blocks, and `rows` the reverse.
 
     Spare places repeat a real trial and get no weight, so they cannot produce a NaN.
     """
@@ -26,6 +26,7 @@ class Blocks:
     response: Float[np.ndarray, "block trial"]
     cell: Int[np.ndarray, " block"]
     place: Int[np.ndarray, " trial"]
+    rows: Int[np.ndarray, "block trial"]
 
     @property
     def size(self) -> int:
@@ -66,9 +67,12 @@ def pack(
     rows = np.repeat(examples[first_example[part_of_block]], size)
     rows[place] = examples
     rows = rows.reshape(-1, size)
-    inputs = {name: np.moveaxis(x[..., rows], -2, 0) for name, x in inputs.items()}
-    features = jax.device_get(_prepare(task, inputs))
-    return Blocks(features, trials.response[rows], cell_of_trial[rows[:, 0]], place[inverse])
+    features = jax.device_get(_prepare(task, by_block(inputs, rows)))
+    return Blocks(features, trials.response[rows], cell_of_trial[rows[:, 0]], place[inverse], rows)
+
+
+def by_block(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: np.moveaxis(x[..., rows], -2, 0) for name, x in inputs.items()}
 
 
 @jax.jit

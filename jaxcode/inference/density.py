@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from jaxcode.devices import place
 from jaxcode.inference.blocks import map_blocks
 from jaxcode.parameters import parameters_of, split_slots, with_values
-from jaxcode.tasks.task import AbstractTask, Responses
+from jaxcode.tasks.task import AbstractTask, Curves, Responses
 
 
 class Density(eqx.Module):
@@ -38,6 +38,20 @@ class Density(eqx.Module):
         ]
         values, log_prior = (jnp.concatenate([jnp.ravel(x[i]) for x in pairs]) for i in (0, 1))
         return values, log_prior
+
+    def natural(self, coordinates: Float[Array, " slot"]) -> tuple[Array, Array]:
+        """Each slot's natural value, and its slope in its coordinate."""
+        return jax.jvp(
+            lambda u: self.constrain(u)[0], (coordinates,), (jnp.ones_like(coordinates),)
+        )
+
+    def curves(self, coordinates: Float[Array, " slot"]) -> Curves:
+        return self.at(self.constrain(coordinates)[0]).curves()
+
+    @property
+    def steps(self) -> Float[Array, " slot"]:
+        parameters = parameters_of(self.task)
+        return jnp.concatenate([jnp.ravel(p.step * jnp.ones_like(p.value)) for p in parameters])
 
     def unconstrain(self, values: Float[Array, " slot"]) -> Float[Array, " slot"]:
         pieces = zip(parameters_of(self.task), split_slots(self.task, values), strict=True)

@@ -1,6 +1,6 @@
 """From optima in fitting coordinates to tables of parameters and curves in natural units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -22,27 +22,18 @@ CURVE_COLUMNS = ["curve", "subject", "condition", "x", "value", "lower", "upper"
 
 
 def tabulate(
-    problem: Problem, points: Float[np.ndarray, "unit position"], verdicts: Sequence[Verdict]
+    problem: Problem,
+    points: Float[np.ndarray, "unit position"],
+    verdicts: Sequence[Verdict],
+    with_curves: bool,
 ) -> tuple[pd.DataFrame, Float[np.ndarray, "level position"], pd.DataFrame]:
     """The parameters, their covariance and the curves, with 95% intervals."""
     levels, table = problem.levels, problem.levels.table
     sd = np.concatenate([standard_errors(np.eye(len(v.root)), v.root, v.null) for v in verdicts])
     centres = levels.spread(problem.gather(points), 0.0)
     reaches = levels.spread(Z95 * np.nan_to_num(sd), 0.0)
-    positions = levels.spread(table["position"], 0)
-    natural, curves = [], []
-    for cell, (unit, subject, condition, _) in enumerate(levels.cells.itertuples(index=False)):
-        found, shapes, slopes = jax.device_get(
-            _describe(problem.density, centres[cell], reaches[cell])
-        )
-        natural.append(found)
-        root, null = verdicts[unit].root, verdicts[unit].null
-        to_unit = positions[cell][:, None] == np.arange(len(root))
-        for name, (x, y) in shapes.items():
-            reach = Z95 * standard_errors(slopes[name][1] @ to_unit, root, null)
-            curves.append((name, subject, condition, x, y, y - reach, y + reach))
-
-    value, slope, lower, upper = np.array(natural)[table["cell"], :, table["slot"]].T
+    natural = np.asarray(_natural(problem.density, centres, reaches))
+    value, slope, lower, upper = natural[table["cell"], :, table["slot"]].T
     known = np.where(np.isnan(sd), np.nan, 1)
     free = table[KEY].assign(
         estimate=value, se=sd * slope, lower=lower * known, upper=upper * known, fixed=False
@@ -52,7 +43,22 @@ def tabulate(
         rows = slice(end - len(verdict.root), end)
         scaled = verdict.root * (slope * known)[rows, None]
         covariance[rows, : len(scaled)] = scaled @ scaled.T
+    curves = list(_banded_curves(problem, centres, verdicts)) if with_curves else []
     return with_fixed(free, problem.task), covariance, curve_table(curves)
+
+
+def _banded_curves(
+    problem: Problem, centres: np.ndarray, verdicts: Sequence[Verdict]
+) -> Iterator[tuple]:
+    levels = problem.levels
+    positions = levels.spread(levels.table["position"], 0)
+    for cell, (unit, subject, condition, _) in enumerate(levels.cells.itertuples(index=False)):
+        slopes, shapes = jax.device_get(_curves(problem.density, centres[cell]))
+        root, null = verdicts[unit].root, verdicts[unit].null
+        to_unit = positions[cell][:, None] == np.arange(len(root))
+        for name, (x, y) in shapes.items():
+            reach = Z95 * standard_errors(slopes[name][1] @ to_unit, root, null)
+            yield name, subject, condition, x, y, y - reach, y + reach
 
 
 def with_fixed(free: pd.DataFrame, task: AbstractTask) -> pd.DataFrame:
@@ -84,14 +90,13 @@ def curve_table(curves: Sequence[tuple[Any, ...]]) -> pd.DataFrame:
 
 
 @jax.jit
-def _describe(density: Density, centre: Array, reach: Array) -> Any:
-    def natural(coordinates: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda u: density.constrain(u)[0], (coordinates,), (jnp.ones_like(centre),))
+def _natural(density: Density, centres: Any, reaches: Any) -> Float[Array, "cell 4 slot"]:
+    """Each slot's value, its slope, and the two ends of its interval."""
+    points = centres[:, None] + jnp.array([[0], [-1], [1]]) * reaches[:, None]
+    values, slopes = jax.vmap(jax.vmap(density.natural))(points)
+    return jnp.stack([values[:, 0], slopes[:, 0], values[:, 1], values[:, 2]], axis=1)
 
-    def curves(coordinates: Array) -> Any:
-        found = density.at(density.constrain(coordinates)[0]).curves()
-        return found, found
 
-    values, slopes = jax.vmap(natural)(centre + jnp.array([[0], [-1], [1]]) * reach)
-    curve_slopes, shapes = jax.jacfwd(curves, has_aux=True)(centre)
-    return jnp.stack([values[0], slopes[0], values[1], values[2]]), shapes, curve_slopes
+@jax.jit
+def _curves(density: Density, centre: Array) -> Any:
+    return jax.jacfwd(lambda u: (density.curves(u),) * 2, has_aux=True)(centre)

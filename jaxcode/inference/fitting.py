@@ -42,12 +42,14 @@ def fit(
     return conclude(*search.run(model), seed, list(model.open_orders))
 
 
-def conclude(found: Found, fine_enough: bool, seed: int, chosen_orders: list[str]) -> Fit:
+def conclude(
+    found: Found, fine_enough: bool, seed: int, chosen_orders: list[str], with_curves: bool = True
+) -> Fit:
     """Check an optimum and measure its uncertainty."""
     problem, levels = found.problem, found.problem.levels
     curvature = measure(problem, found.points)
     verdicts = judge(problem, found.points, curvature)
-    parameters, covariances, curves = tabulate(problem, found.points, verdicts)
+    parameters, covariances, curves = tabulate(problem, found.points, verdicts, with_curves)
 
     unit_of_trial = levels.cells["unit"].to_numpy()[levels.cell_of_trial]
     log_likelihood = np.bincount(unit_of_trial, curvature.pointwise)

@@ -48,8 +48,9 @@ class Problem:
         per_subject: bool = False,
         penalised: bool = False,
         merge: bool = True,
+        adapt: bool = True,
     ):
-        self.task, self.trials = task.adapt(trials), trials
+        self.task, self.trials = task.adapt(trials) if adapt else task, trials
         self.per_subject, self.penalised = per_subject, penalised
         self.splits = resolve_splits(self.task, trials, by)
         self.levels = find_levels(self.task, trials, self.splits, per_subject)

@@ -79,10 +79,14 @@ class Result(abc.ABC):
             "seed": self.seed,
         }
 
-    def _shown(self, headline: str, parameters: pd.DataFrame) -> str:
+    @property
+    @abc.abstractmethod
+    def headline(self) -> str: ...
+
+    def _shown(self, parameters: pd.DataFrame) -> str:
         table = parameters.loc[:, (parameters != "").any()]
         shown = table.to_string(index=False, max_rows=40, float_format="{:.4g}".format)
-        return "\n".join([*self.warnings[:10], headline, shown])
+        return "\n".join([*self.warnings[:10], self.headline, shown])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -126,9 +130,12 @@ class Fit(Result):
             **(self.model.orders if self.model else {}),
         }
 
-    def __repr__(self) -> str:
-        headline = (
+    @property
+    def headline(self) -> str:
+        return (
             f"{self.label}: log-likelihood {self.log_likelihood:,.2f}, BIC {self.bic:,.1f}, "
             f"{self.n_parameters} parameters, {len(self.trials):,} trials"
         )
-        return self._shown(headline, self.parameters)
+
+    def __repr__(self) -> str:
+        return self._shown(self.parameters)

@@ -42,13 +42,16 @@ class Search:
     starts: int = 8
     seed: int = 0
     optimiser: Optimiser = dataclasses.field(default_factory=Optimiser)
+    merge: bool = True
 
     def __post_init__(self) -> None:
         if self.starts < 1 or self.seed < 0:
             raise InputError("A fit needs at least one start, and a seed that is not negative.")
 
     def problem(self, model: Model) -> Problem:
-        return Problem(model.task, self.trials, self.by, self.per_subject, self.penalised)
+        return Problem(
+            model.task, self.trials, self.by, self.per_subject, self.penalised, self.merge
+        )
 
     def run(self, model: Model) -> tuple[Found, bool]:
         """The best fit, and whether its grid is fine enough."""

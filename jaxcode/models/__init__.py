@@ -18,21 +18,22 @@ from jaxcode.models.observers import bayesian, bayesian_comparison, flat, free, 
 from jaxcode.models.search import search, trace
 
 __all__ = [
+    "RECIPES",
+    "Model",
     "bayesian",
     "bayesian_comparison",
-    "flat",
-    "free",
-    "weber",
-    "search",
-    "trace",
-    "Model",
     "constant",
     "efficient",
     "efficient_power",
+    "flat",
     "for_trials",
+    "free",
     "general",
     "noise",
+    "search",
+    "trace",
     "transform",
+    "weber",
 ]
 
 

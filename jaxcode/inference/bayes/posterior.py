@@ -103,12 +103,15 @@ class Posterior(Result):
     def summary(self) -> dict[str, Any]:
         return super().summary | self.checks
 
-    def __repr__(self) -> str:
-        headline = (
+    @property
+    def headline(self) -> str:
+        return (
             "{label}: {chains} chains of {draws:,} draws, R-hat at most {max_r_hat:.3f}, bulk ESS "
             "at least {min_ess_bulk:,.0f}, {divergences} divergences"
         ).format(label=self.label, **self.checks)
-        return self._shown(headline, self.parameters[self.parameters["level"] != "subject"])
+
+    def __repr__(self) -> str:
+        return self._shown(self.parameters[self.parameters["level"] != "subject"])
 
 
 def variable_names(rows: pd.DataFrame) -> pd.Series:

@@ -106,4 +106,4 @@ def _bands(pooled: Problem, group: Float[np.ndarray, "chain draw level"]) -> pd.
 
 @jax.jit
 def _curves(density: Density, coordinates: Float[Array, "draw slot"]) -> Any:
-    return jax.lax.map(lambda u: density.at(density.constrain(u)[0]).curves(), coordinates)
+    return jax.lax.map(lambda u: density.curves(u), coordinates)

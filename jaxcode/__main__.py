@@ -1,0 +1,5 @@
+import sys
+
+from jaxcode.cli import main
+
+sys.exit(main())

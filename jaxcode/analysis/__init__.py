@@ -1,0 +1,5 @@
+"""Analyses of fitted models. Each returns a table."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,116 @@
+"""Predictive checks: one summary, applied alike to the responses and to simulations of them."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxcode.analysis.conditions import binned, condition_labels
+from jaxcode.data.comparison import difference
+from jaxcode.data.trials import Trials
+from jaxcode.inference.predicting import replicate
+from jaxcode.inference.results import Result
+
+MATCH = 1 - 1e-9
+
+
+class Check(NamedTuple):
+    """The mean of `value` over the trials that share a `series` and an `x`, where it is not NaN."""
+
+    name: str
+    axis: str
+    x: np.ndarray
+    value: Callable[[np.ndarray], np.ndarray] = lambda responses: responses
+    series: np.ndarray | str = ""
+
+
+def predictive_checks(result: Result, count: int = 100, seed: int = 0) -> pd.DataFrame:
+    """Observed summaries by condition, with the mean and 95% range of `count` simulated ones."""
+    trials = result.trials
+    responses = np.vstack([trials.response, replicate(result, trials, count, seed)])
+    return _summaries(trials, responses, condition_labels(result, trials))
+
+
+def observed_summaries(trials: Trials) -> pd.DataFrame:
+    """The same table for trials alone, with the observed values standing in for the predicted."""
+    return _summaries(trials, np.vstack([trials.response] * 2), trials.condition(*trials.groups))
+
+
+def _summaries(trials: Trials, responses: np.ndarray, conditions: np.ndarray) -> pd.DataFrame:
+    tables = []
+    for check in CHECKS.get(trials.layout.task, _custom)(trials):
+        labels = pd.Series(conditions + ", " + check.series).str.strip(", ").to_numpy()
+        means = pd.DataFrame(check.value(responses).T).groupby([labels, check.x]).mean().dropna()
+        lower, upper = np.quantile(means.iloc[:, 1:], [0.025, 0.975], axis=1)
+        table = means.index.to_frame(index=False, name=["condition", "x"]).assign(
+            observed=means[0].to_numpy(),
+            predicted=means.iloc[:, 1:].mean(axis=1).to_numpy(),
+            lower=lower,
+            upper=upper,
+        )
+        tables.append(table.assign(check=check.name, axis=check.axis))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _times(trials: Trials) -> np.ndarray | str:
+    time = binned(trials.inputs["time"], 4)
+    return _labelled("time", time) if np.ptp(time) else ""
+
+
+def _labelled(name: str, values: np.ndarray) -> np.ndarray:
+    return pd.Series(values).map(f"{name} {{:.3g}}".format).to_numpy(object)
+
+
+def _comparison(trials: Trials) -> Iterator[Check]:
+    gap = difference(trials.inputs, period=trials.layout.period)
+    yield Check("P(first option)", "difference of the averages", binned(gap, 15))
+
+
+def _estimation(trials: Trials) -> Iterator[Check]:
+    stimulus, period, log = trials.stimuli, trials.layout.period, trials.layout.scale == "log"
+
+    def error(responses: np.ndarray) -> np.ndarray:
+        gap = np.log(responses / stimulus) if log else responses - stimulus
+        return gap - period * np.round(gap / period) if period else gap
+
+    x, name = binned(stimulus, 18 if period else 8), "log error" if log else "error"
+    yield Check(f"mean {name}", "stimulus", x, error, _times(trials))
+    yield Check(f"mean absolute {name}", "stimulus", x, lambda r: np.abs(error(r)), _times(trials))
+
+
+def _search(trials: Trials) -> Iterator[Check]:
+    shown, times = trials.inputs["shown"], _times(trials)
+    similarity, size = np.where(shown, trials.inputs["similarity"], -2), shown.sum(0)
+    best = similarity.max(0)
+    there = best >= MATCH
+    if trials.layout.present is not None:
+        if there.any():
+            yield Check("accuracy", "set size", size, lambda r: (r == there) * 1.0, times)
+        kinds = np.where(there, "target present", "no exact match").astype(object)
+        yield Check("P(present)", "set size", size, series=kinds + ", " + times)
+        yield Check("P(present) ", "best similarity", binned(best, 8), series=times)
+        return
+    absent_is_right = ~there & there.any() & (trials.layout.absent is not None)
+    right = np.vstack([(similarity == best) & ~absent_is_right, absent_is_right])
+
+    def correct(responses: np.ndarray) -> np.ndarray:
+        return right[responses.astype(int), np.arange(len(trials))] * 1.0
+
+    yield Check("accuracy", "set size", size, correct, times)
+    rival = np.sort(similarity, axis=0)[-min(2, len(similarity))].clip(-1)
+    yield Check("accuracy ", "similarity of the closest foil", binned(rival, 8), correct, times)
+
+
+def _trace(trials: Trials) -> Iterator[Check]:
+    similarity = binned((trials.inputs["similarity"] * trials.inputs["recorded"]).sum(0), 6)
+    time = binned(trials.inputs["time"], 30)
+    yield Check("mean response", "time", time, series=_labelled("similarity", similarity))
+
+
+def _custom(trials: Trials) -> Iterator[Check]:
+    name, values = next(iter(trials.inputs.items()))
+    yield Check("mean response", name, binned(np.atleast_2d(values).mean(0), 12))
+
+
+CHECKS = {"comparison": _comparison, "estimation": _estimation, "search": _search, "trace": _trace}

@@ -1,0 +1,68 @@
+"""An exact observer's information, bias, variability and thresholds."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxcode.analysis.conditions import conditions_of
+from jaxcode.errors import InputError
+from jaxcode.inference.predicting import Source
+from jaxcode.inference.results import Result
+from jaxcode.inference.search import MOST_REFINEMENTS
+from jaxcode.models.model import as_model
+from jaxcode.observers.curves import POINTS, profile
+from jaxcode.observers.exact import Observer
+
+STABLE = 2e-5
+"""The change, as a share of the space, below which a finer grid counts as the same."""
+
+
+def observers_of(task: Any) -> list[Observer]:
+    return [task.observer] if hasattr(task, "observer") else list(getattr(task, "observers", ()))
+
+
+def observer_profile(
+    source: Source, x: Any = None, time: float | None = None, success: float = 0.75
+) -> pd.DataFrame:
+    """At the stimuli `x` and one exposure, by default the longest, in each condition.
+
+    Bias is split into attraction to the prior and repulsion, with the small-noise formulas
+    beside it. Thresholds are for this rate of `success`.
+    """
+    if isinstance(source, Result):
+        tasks = [(label, task) for label, task, _ in conditions_of(source, source.trials)]
+    else:
+        tasks = [("", as_model(source).task)]
+    tables = []
+    for label, task in tasks:
+        if not (observers := observers_of(task)):
+            raise InputError("This analysis needs a model with an exact observer.")
+        places = ("first", "second") if len(observers) == 2 else ("",)
+        for place, observer in zip(places, observers, strict=True):
+            for context, own in observer.in_each_context():
+                table = _profile(own, x, max(own.times) if time is None else time, success)
+                table.insert(0, "condition", ", ".join(filter(None, [label, place, context])))
+                tables.append(table)
+    return pd.concat(tables, ignore_index=True)
+
+
+@jax.jit
+def _at(observer: Observer, x: Any, time: float, success: float) -> dict[str, Any]:
+    return profile(observer, observer.precision(time)[0], x, success)
+
+
+def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.DataFrame:
+    space = observer.space
+    everywhere: Any = (np.arange(POINTS) + 0.5) / POINTS
+    x = np.asarray(space.from_unit(everywhere) if x is None else np.ravel(x), float)
+    coarse = pd.DataFrame(jax.device_get(_at(observer, x, float(time), success)))
+    for _ in range(MOST_REFINEMENTS + 1):
+        observer = observer.refined()
+        fine = pd.DataFrame(jax.device_get(_at(observer, x, float(time), success)))
+        change = (fine - coarse)[["bias", "variability"]].abs().max(axis="columns")
+        if (change < STABLE * np.asarray(space.stretch(x))).all():
+            return fine.assign(x=x)[["x", *fine.columns]]
+        coarse = fine
+    raise InputError("The observer's curves still move when the finest allowed grid is doubled.")

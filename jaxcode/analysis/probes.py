@@ -1,0 +1,136 @@
+"""Any output of a model, as one differentiable function of its parameters' levels."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from jaxcode.analysis.conditions import typical
+from jaxcode.data.comparison import difference
+from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError, listing
+from jaxcode.inference.blocks import map_blocks, pack
+from jaxcode.inference.density import Density
+from jaxcode.inference.levels import By, Levels, find_levels, resolve_splits
+from jaxcode.inference.predicting import Source
+from jaxcode.inference.results import Result
+from jaxcode.models.model import as_model
+from jaxcode.parameters import map_parameters
+from jaxcode.tasks.task import AbstractTask
+
+Output = str | Callable[[Any], Any]
+OF_TRIALS = ("predictions", "performance_ratio")
+
+
+class Function(eqx.Module):
+    """From the levels' natural values to a flat output. It is NaN where a solve fails."""
+
+    density: Density
+    index: Array
+    base: Array
+    data: Any
+    output: Output = eqx.field(static=True)
+
+    def __call__(self, levels: Float[Array, " level"]) -> Float[Array, " point"]:
+        values = jnp.where(self.index >= 0, levels[self.index], self.base)
+        if self.output not in OF_TRIALS:
+            return jax.vmap(lambda own: self._of_task(self.density.at(own)))(values).ravel()
+        features, cell, place, size, gap = self.data
+
+        def mean(block: tuple[Array, Any]) -> Array:
+            responses, status = self.density.respond(*block)
+            return jnp.where(status == 0, responses.mean, jnp.nan)
+
+        means = map_blocks(mean, (values[cell], features), len(size), self.density.task).ravel()[
+            place
+        ]
+        if gap is None:
+            return means
+        return (jnp.where(gap > 0, means, 1 - means) @ jnp.abs(gap) / jnp.abs(gap).sum())[None]
+
+    def _of_task(self, task: AbstractTask) -> Array:
+        if callable(self.output):
+            return jnp.ravel(self.output(task))
+        return jnp.concatenate([y for _, y in _curves_named(task, self.output).values()])
+
+
+def _curves_named(task: AbstractTask, output: str) -> dict[str, Any]:
+    curves = task.curves()
+    if not (own := {key: c for key, c in sorted(curves.items()) if key.split("|")[0] == output}):
+        names = dict.fromkeys([*OF_TRIALS, *(key.split("|")[0] for key in curves)])
+        raise InputError(f"There is no output '{output}'. This model has {listing(names)}.")
+    return own
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    """`points` labels the output's elements, and `centre` holds the levels' own values."""
+
+    function: Function
+    levels: Levels
+    centre: Float[np.ndarray, " level"]
+    points: pd.DataFrame
+
+
+def probe(source: Source, trials: Trials | None, output: Output, by: By, with_fixed: bool) -> Probe:
+    if trials is None and isinstance(source, Result):
+        trials = source.trials
+    if trials is None:
+        if output in OF_TRIALS or isinstance(source, Result):
+            raise InputError(f"The output '{output}' needs trials.")
+        task, trials = as_model(source).task, Trials.from_frame(pd.DataFrame({"y": [0]}), [], "y")
+        values = find_levels(task, trials, {}, False).base[None]
+    else:
+        task, _, values = typical(source, trials, by)
+    splits = source.splits if isinstance(source, Result) else resolve_splits(task, trials, by)
+    if with_fixed:
+        task = map_parameters(lambda parameter: parameter.replace(free=True), task)
+    levels = find_levels(task, trials, splits, per_subject=False)
+    data, points = (
+        _trial_data(task, trials, levels, output) if output in OF_TRIALS else (None, None)
+    )
+    function = Function(
+        Density(task), jnp.asarray(levels.index), jnp.asarray(levels.base), data, output
+    )
+    centre = values[levels.table["cell"], levels.table["slot"]]
+    if points is None:
+        points = _task_points(function, levels, centre)
+    return Probe(function, levels, centre, points)
+
+
+def _trial_data(
+    task: AbstractTask, trials: Trials, levels: Levels, output: Output
+) -> tuple[Any, Any]:
+    blocks, gap = pack(task, trials, levels.cell_of_trial), None
+    conditions = levels.cells["condition"].to_numpy(object)[levels.cell_of_trial]
+    points = pd.DataFrame({"condition": conditions, "x": np.arange(len(trials))})
+    if output == "performance_ratio":
+        trials.require("comparison", trials.layout.period)
+        gap = difference(trials.inputs, period=trials.layout.period)
+        points = pd.DataFrame({"condition": [""], "x": [0]})
+    return jax.device_put(
+        (blocks.features, blocks.cell, blocks.place, blocks.response[0], gap)
+    ), points
+
+
+def _task_points(function: Function, levels: Levels, centre: np.ndarray) -> pd.DataFrame:
+    conditions, output = levels.cells["condition"], function.output
+    if callable(output):
+        axes = {
+            "": np.arange(jax.eval_shape(lambda x: function(x), centre).size // len(conditions))
+        }
+    else:
+        grids = jax.jit(lambda task: {k: x for k, (x, _) in _curves_named(task, output).items()})
+        axes = jax.device_get(grids(function.density.task))
+    tables = [
+        pd.DataFrame({"condition": ", ".join(filter(None, [label, *key.split("|")[1:]])), "x": x})
+        for label in conditions
+        for key, x in axes.items()
+    ]
+    return pd.concat(tables, ignore_index=True)

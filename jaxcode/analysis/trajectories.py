@@ -1,0 +1,121 @@
+"""One display's dynamics, and the note's curves of belief against precision."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxcode.data.columns import MOST_ITEMS
+from jaxcode.dynamics.beliefs import Beliefs, CosineMatch, Display
+from jaxcode.errors import InputError
+from jaxcode.inference.predicting import require_solved
+from jaxcode.models.model import Model, as_model
+from jaxcode.tasks.search import Searcher
+from jaxcode.tasks.task import AbstractTask
+
+NOTE_TARGETS = (0.55, 0.75, 0.9, 0.95)
+NOTE_FOILS = ((0.0, 0.05, 0.1), (0.0, 0.25, 0.5))
+
+
+def _searcher(model: Model | AbstractTask) -> Any:
+    if not isinstance(searcher := getattr(as_model(model).task, "searcher", None), Searcher):
+        raise InputError("This analysis needs a search or a trace model.")
+    return searcher
+
+
+def _display(similarity: Sequence[float], count: int) -> Display:
+    if not 0 < len(similarity) <= MOST_ITEMS or not np.all(np.abs(similarity) <= 1):
+        raise InputError(f"A display has 1 to {MOST_ITEMS} similarities, each from -1 to 1.")
+    repeated: Any = np.tile(np.asarray(similarity, float)[:, None], count)
+    return Display(repeated, repeated > -2)
+
+
+def _by_item(values: Any) -> dict[str, Any]:
+    return {f"value{number}": row for number, row in enumerate(values, 1)}
+
+
+def trajectory(
+    model: Model | AbstractTask, similarity: Sequence[float], until: float = 2.5, points: int = 101
+) -> pd.DataFrame:
+    """Precision, the tracked spread and each item's expected value, from time 0 to `until`."""
+    if not (0 < until < np.inf and 2 <= points <= 100_000):
+        raise InputError("A trajectory ends at a time above 0, and has 2 to 100,000 points.")
+    time = np.linspace(0, until, points)
+    (precision, tracked, status), values = jax.device_get(
+        _solve(_searcher(model), time, _display(similarity, points))
+    )
+    require_solved(status)
+    return pd.DataFrame(
+        {"time": time, "precision": precision, **_by_item(values), "spread": tracked}
+    )
+
+
+@jax.jit
+def _solve(searcher: Any, time: Any, display: Display) -> Any:
+    solution = searcher.dynamics.solve(time, display)
+    return solution, searcher.dynamics.beliefs.values(display, solution.precision, time)
+
+
+def beliefs_by_precision(
+    model: Model | AbstractTask, similarity: Sequence[float], most: float, points: int = 101
+) -> pd.DataFrame:
+    """Each item's value, the spread and, for the cosine rule, each log-likelihood ratio."""
+    precision = np.linspace(0, most, points)
+    found = _beliefs(_searcher(model).dynamics.beliefs, _display(similarity, points), precision)
+    values, spread, ratios = jax.device_get(found)
+    ratios = {f"log_ratio{number}": row for number, row in enumerate(ratios, 1)}
+    return pd.DataFrame({"precision": precision, **_by_item(values), "spread": spread, **ratios})
+
+
+@jax.jit
+def _beliefs(beliefs: Beliefs, display: Display, precision: Any) -> Any:
+    match, time = beliefs.match, 0 * precision
+    ratios = (
+        match.log_ratio(display.similarity, precision) if isinstance(match, CosineMatch) else ()
+    )
+    return (
+        beliefs.values(display, precision, time),
+        beliefs.spread(display, precision, time),
+        ratios,
+    )
+
+
+def best_precision(model: Model | AbstractTask, similarity: Sequence[float]) -> float:
+    """The precision, up to 1e5, at which the spread is largest."""
+    beliefs, grid = _searcher(model).dynamics.beliefs, np.geomspace(1e-3, 1e5, 801)
+    return float(_best(beliefs, _display(similarity, len(grid)), grid))
+
+
+@jax.jit
+def _best(beliefs: Beliefs, display: Display, grid: Any) -> Any:
+    one = Display(display.similarity[:, :1], display.shown[:, :1])
+
+    def spread(log_precision: jax.Array) -> jax.Array:
+        return beliefs.spread(one, jnp.exp(log_precision)[None], jnp.zeros(1))[0]
+
+    def newton(_: int, point: jax.Array) -> jax.Array:
+        slope, bend = jax.value_and_grad(jax.grad(spread))(point)
+        return point - jnp.where(
+            bend < 0, jnp.clip(slope / jnp.minimum(bend, -1e-300), -0.02, 0.02), 0
+        )
+
+    start = jnp.log(grid[jnp.argmax(beliefs.spread(display, grid, 0 * grid))])
+    return jnp.minimum(jnp.exp(jax.lax.fori_loop(0, 6, newton, start)), grid[-1])
+
+
+def note_trajectories(model: Model, until: float = 2.5, points: int = 101) -> pd.DataFrame:
+    """The note's sixteen simulations: eight displays, with this model and with its control."""
+    tables = []
+    for name, own in {"modulated": model, "control": model.fix(alpha=15, beta=0)}.items():
+        for foils in NOTE_FOILS:
+            for target in NOTE_TARGETS:
+                table = trajectory(own, (*foils, target), until, points)
+                tables.append(
+                    table.assign(
+                        law=name, foils=", ".join(map("{:g}".format, foils)), target=target
+                    )
+                )
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,159 @@
+"""Groups of options that several commands share."""
+
+import contextlib
+import dataclasses
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import jaxcode as jc
+from jaxcode.cli.output import Output
+from jaxcode.data.layout import Layout
+from jaxcode.errors import InputError
+
+Data = Annotated[Layout, Parameter(name="*", group="Data", consume_multiple=True)]
+Rules = tuple[str, ...]
+
+
+@Parameter(name="*", group="Model")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Those that the comparison models share. One left unset keeps the model's default."""
+
+    noise_nodes: int | None = None
+    """The noise polynomial's nodes, 2 to 8. Default: chosen by BIC."""
+    transform_nodes: int | None = None
+    """The transform polynomial's nodes, 2 to 8. Default: chosen by BIC."""
+    sums: bool | None = None
+    """Compare the options' sums, not their means."""
+    bias: bool | None = None
+    """Fit a bias toward the first option."""
+    decision_noise: bool | None = None
+    """Fit noise that is added at the decision."""
+    lapse: Annotated[bool | None, Parameter(negative="--no-lapse")] = None
+    """Fit a rate of guesses. Default: on for estimation and search."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        given = {k: x for k, x in vars(self).items() if k not in ("by", "fix", "free", "set")}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+@Parameter(name="*", group="Model")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Modelling(Settings):
+    by: Rules = ()
+    """Split the model's usual parameters by COLUMN, or one by NAME:COLUMN. May be repeated."""
+    fix: Rules = ()
+    """Hold a parameter at a value: NAME=VALUE. May be repeated."""
+    free: Rules = ()
+    """Fit a parameter that is fixed by default. May be repeated."""
+    set: Rules = ()
+    """A value to simulate with, or to start from: NAME=VALUE, or NAME=V1,V2,V3."""
+    precision: str | None = None
+    """The precision law: constant, linear, saturating; for search also modulated, printed."""
+    prior: str | None = None
+    """uniform, normal, lognormal, power, triangular, upward, downward, cardinal, free, histogram, or a table's file."""
+    encoder: str | None = None
+    """efficient, linear, log or free."""
+    decoder: str | None = None
+    """mean, median, mode, or loss to fit the exponent q."""
+    smoothness: float | None = None
+    """How strongly free curves are smoothed. Default: 2."""
+    grid: int | None = None
+    """The observer's first grid, which is refined as needed."""
+    match: str | None = None
+    """The search's match rule: cosine or features."""
+    spread: Annotated[str | None, Parameter(name="--value-spread")] = None
+    """What modulates precision: variance or sd."""
+    odds: str | None = None
+    """The search's prior odds: constant, set-size, relaxing or relaxing-to-set-size."""
+
+    def build(self, spec: str, trials: Any, one_of_several: bool = False) -> tuple[Any, list[str]]:
+        """A model and its splits, from NAME or NAME:SETTING=VALUE,by=COLUMN,fix=NAME=VALUE.
+
+        One of several models passes over the shared settings that it does not have.
+        """
+        name, _, rest = spec.partition(":")
+        known = jc.models.RECIPES[jc.models.resolve(name, trials.layout.task)].settings
+        settings = {k: x for k, x in self.settings.items() if k in known or not one_of_several}
+        rules = {key: list(getattr(self, key)) for key in ("by", "fix", "free", "set")}
+        for part in filter(None, re.split(r",(?=[A-Za-z])", rest)):
+            key, equals, value = part.partition("=")
+            if key in rules:
+                rules[key].append(value)
+            else:
+                settings[key.replace("-", "_")] = _parsed(value) if equals else True
+        if Path(str(settings.get("prior"))).suffix:
+            settings["prior"] = jc.read_prior(settings["prior"])
+        try:
+            model = jc.models.for_trials(name, trials, **settings)
+        except TypeError as error:
+            raise InputError(f"A setting in '{spec}' has a value of the wrong kind.") from error
+        model = model.set(**assignments(rules["set"])).free(*rules["free"])
+        return model.fix(**assignments(rules["fix"])), rules["by"]
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text.lower())
+    except ValueError:
+        return text
+
+
+def assignments(rules: Any) -> dict[str, Any]:
+    found = {}
+    for rule in rules:
+        name, _, values = rule.rpartition("=")
+        try:
+            found[name.strip()] = [float(value) for value in values.split(",")]
+        except ValueError:
+            raise InputError(f"'{rule}' should read NAME=NUMBER.") from None
+    return found
+
+
+@Parameter(name="*", group="Cross-validation")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Folds:
+    folds: int = 10
+    """The number of folds."""
+    hold_out: Literal["trials", "subjects"] = "trials"
+    """Interleaved trials of each subject, or whole subjects."""
+    pooled_folds: bool = False
+    """Fit everyone's training trials together, not each subject's."""
+    plain_folds: bool = False
+    """Plain maximum likelihood in the folds, without the weak priors."""
+    choose_orders: bool = False
+    """Choose polynomial orders within each fold, not beforehand."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        same = {name: getattr(self, name) for name in ("folds", "hold_out", "choose_orders")}
+        return same | {"per_subject": not self.pooled_folds, "priors": not self.plain_folds}
+
+
+@Parameter(name="*", group="Long runs")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Work:
+    resume: Path | None = None
+    """A folder for finished pieces, from which a rerun goes on. Default: one beside --out."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler to run the pieces on."""
+
+    @contextlib.contextmanager
+    def options(self, out: Output) -> Iterator[dict[str, Any]]:
+        """The default folder outlives an interruption, and is removed after a finished run."""
+        with out.pieces(self.resume) as folder:
+            if self.scheduler is None:
+                yield {"resume": folder}
+                return
+            try:
+                from distributed import Client
+            except ImportError:
+                raise InputError("--scheduler needs jaxcode's 'dask' extra.") from None
+            with Client(self.scheduler) as client:
+                yield {"resume": folder, "client": client}

@@ -1,0 +1,31 @@
+"""Settings that must be made before JAX first computes."""
+
+import contextlib
+import os
+
+import platformdirs
+
+from jaxcode.errors import InputError
+
+
+def set_up(device: str | None, float32: bool) -> None:
+    if float32:
+        os.environ["JAX_ENABLE_X64"] = "0"
+    if device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    # The matrices are tiny, and idle BLAS threads would spin on the cores that the fits need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    import jax
+
+    from jaxcode import runtime as runtime
+
+    if device == "gpu" and jax.default_backend() != "gpu":
+        raise InputError(
+            "--device gpu was asked for, but JAX finds no GPU. On a machine with an NVIDIA card, "
+            "install jaxcode with its 'cuda' extra."
+        )
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with contextlib.suppress(OSError):
+        folder = platformdirs.user_cache_path("jaxcode", ensure_exists=True)
+        if os.access(folder, os.W_OK) and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -1,0 +1,10 @@
+from .comparisons import comparison_page as comparison_page
+from .dynamics import dynamics_page as dynamics_page
+from .page import Page as Page
+from .paper import analysis_page as analysis_page
+from .results import plot_checks as plot_checks
+from .results import plot_curves as plot_curves
+from .results import result_page as result_page
+from .studies import recovery_page as recovery_page
+from .studies import sensitivity_page as sensitivity_page
+from .studies import simulation_page as simulation_page

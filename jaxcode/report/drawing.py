@@ -1,0 +1,111 @@
+"""The few marks that every figure is made of."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MOST_PANELS = 12
+styled: Any = matplotlib.rc_context
+STYLE: Any = {
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "lines.linewidth": 1.4,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "jaxcode",
+    # A label such as '$x_$' is the user's text, not a formula.
+    "text.parse_math": False,
+}
+
+
+def short(label: object, width: int = 36) -> str:
+    return (
+        "\n".join(textwrap.wrap(str(label), width, max_lines=2, placeholder="…"))
+        or str(label)[:width]
+    )
+
+
+def panels(
+    titles: Sequence[str], columns: int = 3, height: float = 2.5, **options: Any
+) -> tuple[Figure, list[Any]]:
+    titles = list(titles)[:MOST_PANELS]
+    columns = 2 if len(titles) == 4 and columns == 3 else min(columns, len(titles))
+    rows = -(-len(titles) // columns)
+    figure = Figure((7.2 if columns > 1 else 4.8, height * rows + 0.3), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, 1)]
+    shared = {name: axes[0] for name, wanted in options.items() if wanted}
+    axes += [figure.add_subplot(rows, columns, n + 1, **shared) for n in range(1, len(titles))]
+    for own, title in zip(axes, titles, strict=True):
+        own.set_title(short(title))
+    return figure, axes
+
+
+def palette(labels: Iterable[Any]) -> dict[Any, Any]:
+    distinct = list(dict.fromkeys(labels))
+    ramp = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(distinct)))
+    return dict(zip(distinct, COLOURS if len(distinct) <= len(COLOURS) else ramp, strict=False))
+
+
+def lines(
+    axes: Any,
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    hue: str = "condition",
+    colours: dict[Any, Any] | None = None,
+    band: bool = False,
+    error: str | None = None,
+    **style: Any,
+) -> None:
+    """A line for each value of `hue`, with a band from `lower` to `upper` or bars of 1.96 errors."""
+    colours = colours or palette(table[hue])
+    for label, rows in table.groupby(hue, sort=False):
+        axes.plot(rows[x], rows[y], color=colours[label], **style)
+        if band:
+            axes.fill_between(
+                rows[x], rows["lower"], rows["upper"], color=colours[label], alpha=0.18, lw=0
+            )
+        if error:
+            reach = 1.96 * rows[error]
+            axes.vlines(rows[x], rows[y] - reach, rows[y] + reach, color=colours[label], lw=0.8)
+    axes.set(xlabel=x.replace("_", " "), ylabel=y.replace("_", " "))
+
+
+DOTS: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3.5}
+
+
+def legend(figure: Figure, colours: dict[Any, Any], styles: dict[str, dict] | None = None) -> None:
+    entries = {short(k): {"color": c} for k, c in list(colours.items())[:16] if k != ""}
+    entries |= {name: {"color": "0.3", **style} for name, style in (styles or {}).items()}
+    if entries:
+        handles = [figure.axes[0].plot([], [], **style)[0] for style in entries.values()]
+        columns = max(1, int(figure.get_figwidth() * 13 / (max(map(len, entries)) + 7)))
+        figure.legend(
+            handles, list(entries), loc="outside lower center", ncols=min(columns, len(entries))
+        )
+
+
+def mark_stimuli(axes: Any, stimuli: np.ndarray, colour: Any = "0.5") -> None:
+    """A low histogram along the bottom, to show where a curve rests on data."""
+    counts, edges = np.histogram(stimuli, 30)
+    heights, place = 0.1 * counts / counts.max(), axes.get_xaxis_transform()
+    axes.fill_between(
+        edges, np.r_[heights, 0], step="post", transform=place, color=colour, alpha=0.2, lw=0
+    )
+
+
+def bars(
+    axes: Any, labels: Iterable[Any], values: Any, errors: Any = None, colour: Any = COLOURS[0]
+) -> None:
+    labels = [short(label) for label in labels]
+    axes.barh(range(len(labels)), values, xerr=errors, color=colour, error_kw={"lw": 0.8})
+    axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6))

@@ -1,0 +1,100 @@
+"""A report: findings in plain words, then figures and tables, in one file that needs no network."""
+
+import base64
+import dataclasses
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxcode.files import replacing, write_csv
+from jaxcode.report.drawing import STYLE, styled
+
+MOST_ROWS = 60
+SIMULATED = "These data are simulated. They are not evidence about people."
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """Its figure and its tables are saved under `name`. `data` is saved but not shown."""
+
+    name: str
+    title: str
+    text: str = ""
+    figure: Figure | None = None
+    table: pd.DataFrame | None = None
+    data: pd.DataFrame | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Page:
+    """`alarms` say why a result must not be used, and `cautions` what to distrust in it."""
+
+    title: str
+    findings: Sequence[str]
+    sections: Sequence[Section]
+    cautions: Sequence[str] = ()
+    alarms: Sequence[str] = ()
+    footer: str = ""
+
+    def __getitem__(self, name: str) -> Section:
+        return {section.name: section for section in self.sections}[name]
+
+    def write(self, folder: str | os.PathLike) -> Path:
+        """Write `report.html`, each figure as SVG and PDF, and each table as CSV."""
+        folder, shown = Path(folder), []
+        folder.mkdir(parents=True, exist_ok=True)
+        for section in self.sections:
+            table, image = section.table, None
+            if (saved := table if section.data is None else section.data) is not None:
+                write_csv(saved, folder / f"{section.name}.csv")
+            if section.figure is not None:
+                image = base64.b64encode(
+                    _save(section.figure, folder / "figures", section.name)
+                ).decode()
+            shown.append(
+                {
+                    "section": section,
+                    "image": image,
+                    "rows": None if table is None else _cells(table),
+                }
+            )
+        loader = jinja2.PackageLoader("jaxcode.report", ".")
+        template = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
+        with replacing(folder / "report.html") as draft:
+            draft.write_text(
+                template.render(page=self, sections=shown, most=MOST_ROWS), encoding="utf-8"
+            )
+        return folder / "report.html"
+
+
+def _save(figure: Figure, folder: Path, name: str) -> bytes:
+    folder.mkdir(exist_ok=True)
+    images = {}
+    for kind in ("svg", "pdf"):
+        with styled(STYLE), replacing(folder / f"{name}.{kind}") as draft:
+            figure.savefig(buffer := io.BytesIO(), format=kind)
+            draft.write_bytes(images.setdefault(kind, buffer.getvalue()))
+        figure.set_layout_engine("none")
+    return images["svg"]
+
+
+def _cells(table: pd.DataFrame) -> list[list[str]]:
+    table = table.loc[:, (table.notna() & (table != "")).any()].head(MOST_ROWS)
+    header = [str(column).replace("_", " ") for column in table.columns]
+    return [header, *([_text(x) for x in row] for row in table.itertuples(index=False))]
+
+
+def _text(value: Any) -> str:
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.1f}".removesuffix(".0") if 100 <= abs(value) < 1e9 else f"{value:.3g}"

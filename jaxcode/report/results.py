@@ -1,0 +1,235 @@
+"""The page of one fit or one posterior."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxcode.analysis import encodings
+from jaxcode.analysis.checks import predictive_checks
+from jaxcode.analysis.conditions import condition_labels
+from jaxcode.analysis.observers import observer_profile, observers_of
+from jaxcode.errors import InputError
+from jaxcode.inference.bayes.posterior import Posterior
+from jaxcode.inference.identifiability import level_names
+from jaxcode.inference.results import Fit, Result
+from jaxcode.report.drawing import DOTS, STYLE, legend, lines, mark_stimuli, palette, panels, styled
+from jaxcode.report.page import SIMULATED, Page, Section
+from jaxcode.tasks.comparison import Comparison
+
+OVER_TIME = ("precision", "value")
+
+
+@styled(STYLE)
+def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
+    """The model's curves with their 95% bands, or a thin line for each subject."""
+    curves, trials = result.curves, result.trials
+    names = names or tuple(curves["curve"].unique())
+    curves = curves[curves["curve"].isin(names)]
+    figure, axes = panels([""] * len(names))
+    colours = palette(curves["condition"])
+    labels = condition_labels(result, trials) if result.model else np.full(len(trials), "")
+    for own, name in zip(axes, names, strict=False):
+        table = curves[curves["curve"] == name]
+        if (table["subject"] != "").any():
+            for (_, condition), rows in table.groupby(["subject", "condition"]):
+                own.plot(rows["x"], rows["value"], color=colours[condition], lw=0.5, alpha=0.5)
+        else:
+            lines(own, table, "x", "value", colours=colours, band=True)
+        _frame_values(own, table["value"])
+        own.set(xlabel="time" if name in OVER_TIME else "stimulus", ylabel=name)
+        if name not in OVER_TIME:
+            for label in pd.unique(labels)[:8]:
+                mark_stimuli(own, trials[labels == label].stimuli, colours.get(label, "0.5"))
+            own.set_xscale(trials.layout.scale)
+    legend(figure, colours)
+    return figure
+
+
+def _frame_values(axes: Any, values: pd.Series) -> None:
+    """A very wide band must not flatten the curve that it belongs to."""
+    (low, high), reach = axes.get_ylim(), 0.5 * max(np.ptp(values), abs(values.mean()))
+    if reach > 0:
+        axes.set_ylim(max(low, values.min() - reach), min(high, values.max() + reach))
+
+
+@styled(STYLE)
+def plot_checks(checks: pd.DataFrame) -> Figure:
+    groups, colours = checks.groupby(["check", "axis"], sort=False), palette(checks["condition"])
+    figure, axes = panels([""] * groups.ngroups)
+    for own, ((name, axis), table) in zip(axes, groups, strict=False):
+        lines(own, table, "x", "predicted", colours=colours, band=True)
+        lines(own, table, "x", "observed", colours=colours, **DOTS)
+        own.set(xlabel=axis, ylabel=name)
+        if axis == "set size":
+            own.set_xticks(table["x"].unique()[:12])
+    legend(figure, colours, {"observed": DOTS, "simulated": {}})
+    return figure
+
+
+@styled(STYLE)
+def plot_profile(profile: pd.DataFrame, scale: str) -> Figure:
+    figure, axes = panels(["Fisher information", "Bias and its parts", "Variability", "Threshold"])
+    colours, dashed, dotted = palette(profile["condition"]), {"ls": "--", "lw": 1}, {"ls": ":"}
+    parts = {"attraction": {"ls": "-.", "lw": 1}, "repulsion": dotted}
+    others = [{}, parts | {"small_noise_bias": dashed}, {"small_noise_variability": dashed}, {}]
+    names = ("fisher_information", "bias", "variability", "threshold")
+    for own, name, extra in zip(axes, names, others, strict=True):
+        for column, style in (extra | {name: {}}).items():
+            lines(own, profile, "x", column, colours=colours, **style)
+        _frame_values(own, profile[[name, *(parts if name == "bias" else ())]].stack())
+        own.set(xlabel="stimulus", xscale=scale)
+    legend(figure, colours, {"exact": {}, "small-noise formula": dashed} | parts)
+    return figure
+
+
+@styled(STYLE)
+def plot_chains(posterior: Posterior) -> Figure:
+    rows = posterior.rows[posterior.rows["level"] != "subject"].nsmallest(6, "ess_bulk")
+    kinds = np.where(rows["level"] == "spread", "spread of ", "")
+    figure, axes = panels(
+        [k + n for k, n in zip(kinds, level_names(rows), strict=True)], height=1.6
+    )
+    for own, row in zip(axes, rows.index, strict=True):
+        own.plot(
+            posterior.draws[:, row].reshape(posterior.checks["chains"], -1).T, lw=0.3, alpha=0.7
+        )
+        own.set_xlabel("draw")
+    return figure
+
+
+def goodness(checks: pd.DataFrame) -> str:
+    inside = checks["observed"].between(checks["lower"], checks["upper"])
+    first = checks[(checks["check"] == checks["check"][0]) & (checks["axis"] == checks["axis"][0])]
+    worst = first.loc[(first["observed"] - first["predicted"]).abs().idxmax()]
+    verdict = (
+        "The model reproduces the data well"
+        if inside.mean() >= 0.85
+        else (
+            "The model follows the data only roughly"
+            if inside.mean() >= 0.5
+            else "The model misses the data systematically"
+        )
+    )
+    where = ", ".join(filter(None, [f"{worst['axis']} {worst['x']:.3g}", worst["condition"]]))
+    return (
+        f"{verdict}: {inside.sum()} of {len(checks)} observed summaries lie within the 95% range "
+        f"of its simulations. The largest gap in {worst['check']} is {worst['observed']:.3g} "
+        f"observed against {worst['predicted']:.3g} predicted, at {where}."
+    )
+
+
+def large_noise(result: Result) -> list[str]:
+    task = result.task
+    if not (isinstance(task, Comparison) and task.p.used):
+        return []
+    share = encodings.typical_noise(result)
+    text = (
+        f"The noise is typically {share:.0%} of the stimulus range, too large for the small-noise "
+        "reading. The curves describe the choices, but the prior that they imply need not be the "
+        "subjects' own. The exact observer (--model bayesian) makes no such approximation."
+    )
+    return [text] * (share > encodings.MOST_NOISE)
+
+
+def footer(result: Result) -> str:
+    return (
+        f"Seed {result.seed}. " + ", ".join(f"{k} {x}" for k, x in result.provenance.items()) + "."
+    )
+
+
+def result_page(
+    result: Result, prior: Posterior | None = None, loo: pd.DataFrame | None = None
+) -> Page:
+    """`prior` is the result of `sample_prior`, and `loo` that of `loo`."""
+    findings = [SIMULATED] * result.trials.simulated + [
+        f"Read {result.trials!r}",
+        result.headline + ".",
+    ]
+    cautions, sections = [*result.warnings] * result.converged, list(_estimates(result))
+    if result.model is not None and np.isfinite(result.log_likelihood):
+        cautions += large_noise(result)
+        for name, source in {"checks": result, "prior_checks": prior}.items():
+            try:
+                checks = predictive_checks(source) if source else None
+            except InputError as error:
+                cautions.append(f"The {name.replace('_', ' ')} could not be simulated. {error}")
+                continue
+            if checks is not None:
+                findings += [goodness(checks)] * (source is result)
+                title = (
+                    "Observed and predicted"
+                    if source is result
+                    else "What the priors alone predict"
+                )
+                text = "Bands hold 95% of the same summary in 100 simulations of these trials."
+                accuracy = checks[checks["check"] == "accuracy"].rename(columns={"x": "set_size"})
+                shown = (
+                    accuracy.drop(columns=["check", "axis"])
+                    if len(accuracy) and source is result
+                    else None
+                )
+                sections.append(Section(name, title, text, plot_checks(checks), shown, checks))
+        sections += _observer(result, cautions)
+    if loo is not None:
+        bad, se = int((~(loo["pareto_k"] <= 0.7)).sum()), loo["elpd"].std() * np.sqrt(len(loo))
+        findings.append(f"Leave-one-out log-likelihood: {loo['elpd'].sum():,.1f} ± {se:.1f}.")
+        cautions += [f"{bad} trials have a Pareto k above 0.7, so LOO is unreliable."] * bool(bad)
+    sections += _details(result)
+    alarms = () if result.converged else result.warnings
+    kind = "Posterior" if isinstance(result, Posterior) else "Fit"
+    return Page(f"{kind} of {result.label}", findings, sections, cautions, alarms, footer(result))
+
+
+def _estimates(result: Result) -> Iterator[Section]:
+    table = result.parameters
+    if isinstance(result, Posterior):
+        text = (
+            "Posterior means, standard deviations and 95% intervals. A spread is the sd between "
+            "subjects of the log of a positive parameter, or of the logit of a bounded one."
+        )
+        yield Section(
+            "parameters", "Parameters", text, None, table[table["level"] != "subject"], table
+        )
+    else:
+        pooled = len(result.trials.subjects) > 1 and not (table["subject"] != "").any()
+        text = "Standard errors and 95% intervals come from the curvature"
+        yield Section(
+            "parameters", "Parameters", text + ", clustered by subject" * pooled + ".", None, table
+        )
+    if len(result.curves) and np.isfinite(result.curves["value"]).all():
+        text = (
+            "With 95% bands, except for single subjects. Low histograms show where the stimuli lie."
+        )
+        yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
+
+
+def _observer(result: Result, cautions: list[str]) -> Iterator[Section]:
+    if not observers_of(result.task):
+        return
+    try:
+        profile = observer_profile(result)
+    except InputError as error:
+        cautions.append(str(error))
+        return
+    text = "At the longest exposure. Repulsion is the bias of the same encoder under a flat prior."
+    figure = plot_profile(profile, result.trials.layout.scale)
+    yield Section("observer", "The observer", text, figure, data=profile)
+
+
+def _details(result: Result) -> Iterator[Section]:
+    if isinstance(result, Posterior):
+        if len(result.contrasts):
+            text = "Differences of group values, with the probability that each is above zero."
+            yield Section("contrasts", "Contrasts", text, table=result.contrasts)
+        yield Section(
+            "chains", "Chains", "The quantities that mix most slowly.", plot_chains(result)
+        )
+    if isinstance(result, Fit) and result.per_subject:
+        yield Section("subjects", "Subjects", table=result.units)
+    if result.model is not None and getattr(result, "penalised", True):
+        yield Section("priors", "Priors", table=result.model.parameters[["name", "prior"]])
+    if len(result.trials.dropped):
+        yield Section("left_out", "Rows left out", table=result.trials.dropped)
