@@ -11,7 +11,8 @@ from numpyro.infer.hmc_util import dual_averaging
 from numpyro.infer.util import potential_energy
 
 from jaxcode.devices import map_lanes, place
-from jaxcode.inference.bayes.hierarchy import Hierarchy, Sketch
+from jaxcode.inference.bayes.hierarchy import Hierarchy
+from jaxcode.inference.bayes.sketches import Sketch
 
 STRETCH = 125
 DEEPEST = 9

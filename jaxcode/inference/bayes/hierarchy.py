@@ -10,16 +10,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxcode.errors import InputError, listing
+from jaxcode.inference.bayes.sketches import BySubject, Sketch, deviations, flat_sketch
 from jaxcode.inference.density import Density, Objective
 from jaxcode.inference.identifiability import level_names
 from jaxcode.inference.problem import Problem
 from jaxcode.parameters import Parameter, parameters_of
-
-BySubject = Float[Array, "subject position"]
 
 
 class Site(NamedTuple):
@@ -29,17 +27,6 @@ class Site(NamedTuple):
     parameter: int
     element: int
     levels: tuple[int, ...]
-
-
-class Sketch(NamedTuple):
-    """Each subject's log-likelihood, roughly: pull·u - u·curvature·u/2.
-
-    It only chooses the coordinates that are sampled, so a poor sketch costs speed and not
-    accuracy. Zeros give the usual non-centred coordinates.
-    """
-
-    pull: BySubject
-    curvature: Float[Array, "subject position position"]
 
 
 class Hierarchy(eqx.Module):
@@ -78,14 +65,16 @@ class Hierarchy(eqx.Module):
                 f"{listing(unknown)} cannot be shared. Those free are {listing(names)}."
             )
         alone = subjects.levels.n_units == 1
-        self.spread_labels = tuple(
-            label
+        varying = {
+            label: p.name
             for label, p in owners.items()
             if not (alone or p.smoothing or {label, p.name} & set(shared))
-        )
+        }
+        # A vector's elements share a spread. Alone, a poorly determined one would have a funnel.
+        self.spread_labels = tuple(dict.fromkeys(varying.values()))
 
         width = int(subjects.sizes.max())
-        spread = pd.Index(self.spread_labels, dtype=object).get_indexer(own["name"])
+        spread = pd.Index(self.spread_labels, dtype=object).get_indexer(own["name"].map(varying))
         level = pd.Index(level_names(groups)).get_indexer(level_names(own))
         columns = (level, spread.clip(0), spread >= 0, (np.cumsum(spread >= 0) - 1).clip(0))
         level, spread, varies, offset = (subjects.scatter(x)[:, :width] for x in columns)
@@ -105,9 +94,8 @@ class Hierarchy(eqx.Module):
     def element(self, site: Site) -> Parameter:
         return parameters_of(self.density.task)[site.parameter].element(site.element)
 
-    def flat_sketch(self) -> Sketch:
-        shape = self.level.shape
-        return Sketch(jnp.zeros(shape), jnp.zeros((*shape, shape[1])))
+    def scale(self, spread: Any) -> BySubject:
+        return jnp.where(self.varies, jnp.append(spread, 0.0)[self.spread], 0)
 
     def subject_coordinates(
         self, group: Array, spread: Array, offsets: Array, sketch: Sketch
@@ -119,14 +107,8 @@ class Hierarchy(eqx.Module):
         centre = group[self.level]
         if not self.n_offsets:
             return centre, jnp.zeros(())
-        scale = jnp.where(self.varies, spread[self.spread], 0)
-        precision = jnp.eye(scale.shape[1]) + scale[:, :, None] * sketch.curvature * scale[:, None]
-        root = jnp.linalg.cholesky(precision)
-        pull = scale * (sketch.pull - jnp.sum(sketch.curvature * centre[:, None], axis=2))
-        noise = jnp.where(self.varies, offsets[self.offset], 0)
-        shifted = solve_triangular(root, pull[..., None], lower=True) + noise[..., None]
-        deviation = solve_triangular(root, shifted, lower=True, trans="T")[..., 0]
-        log_jacobian = -jnp.log(jnp.diagonal(root, axis1=1, axis2=2)).sum()
+        scale, noise = self.scale(spread), jnp.where(self.varies, offsets[self.offset], 0)
+        deviation, log_jacobian = deviations(sketch, centre, scale, noise)
         return centre + scale * deviation, log_jacobian + jnp.sum(noise**2 - deviation**2) / 2
 
     def __call__(
@@ -146,7 +128,7 @@ class Hierarchy(eqx.Module):
         spread: Any = numpyro.sample("spread", self.spread_prior.expand([len(self.spread_labels)]))
         offsets: Any = numpyro.sample("offsets", dist.Normal().expand([self.n_offsets]))
         coordinates, correction = self.subject_coordinates(
-            jnp.asarray(group), spread, offsets, self.flat_sketch() if sketch is None else sketch
+            jnp.asarray(group), spread, offsets, sketch or flat_sketch(*self.level.shape)
         )
         numpyro.deterministic("subject_coordinates", coordinates)
         numpyro.factor("change_of_coordinates", correction)

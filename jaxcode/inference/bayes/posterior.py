@@ -74,12 +74,14 @@ class Posterior(Result):
 
         group, own = row_of("group", ["name", "condition"]), row_of("subject", KEY)
         levels.require_known(group >= 0, by_subject=False)
-        values, spread = draws[:, np.where(own >= 0, own, group)], row_of("spread", ["name"])
-        supports = [p.prior.support for p in parameters_of(self.task) for _ in p.labels]
-        random = np.random.default_rng(self.seed)
-        for slot, new in table[(own < 0) & (spread >= 0)].groupby("slot"):
-            transform: Any = dist.biject_to(supports[int(str(slot))])
-            noise = draws[:, spread[new.index]] * random.standard_normal((len(draws), len(new)))
+        values, random = draws[:, np.where(own >= 0, own, group)], np.random.default_rng(self.seed)
+        owners = [p for p in parameters_of(self.task) for _ in p.labels]
+        spreads = rows[rows["level"] == "spread"].set_index("name")["row"]
+        varies = table["name"].isin(rows["name"][rows["level"] == "subject"])
+        for slot, new in table[(own < 0) & varies].groupby("slot"):
+            owner = owners[int(str(slot))]
+            transform: Any = dist.biject_to(owner.prior.support)
+            noise = draws[:, [spreads[owner.name]]] * random.standard_normal((len(draws), len(new)))
             values[:, new.index] = transform(transform.inv(values[:, new.index]) + noise)
         return levels, values
 

@@ -9,15 +9,17 @@ from jaxtyping import Array, Float
 
 from jaxcode.devices import on_cpu
 from jaxcode.inference.bayes.chains import STRETCH, Geometry, Plan, advance, split_position
-from jaxcode.inference.bayes.hierarchy import Hierarchy, Sketch
+from jaxcode.inference.bayes.hierarchy import Hierarchy
+from jaxcode.inference.bayes.sketches import Sketch, fit_sketch
 from jaxcode.inference.curvature import measure
 from jaxcode.inference.pieces import Arrays, Pieces
 from jaxcode.inference.problem import Problem
+from jaxcode.runtime import across_cores
 
 WARM_UP = (30, 50, 100)
 SETTLING = 50
 FIRST_SPREAD = 0.3
-SKETCHED_DRAWS = 4
+SKETCHED_DRAWS = 48
 
 
 @dataclasses.dataclass
@@ -39,11 +41,11 @@ class Sampler:
         log_spread = np.full(len(hierarchy.spread_labels), np.log(FIRST_SPREAD))
         centre = np.concatenate([mode, log_spread, np.zeros(hierarchy.n_offsets)])
         points = mode[np.asarray(hierarchy.level)]
-        sketch = self._sketch([points])
+        sketch = self._sketch(points[None], np.exp(log_spread))
         for _ in range(2):
             target = np.asarray(subject_draws(hierarchy, sketch, centre[None]))[0]
             points = points + np.clip(target - points, -0.7, 0.7)
-            sketch = self._sketch([points])
+            sketch = self._sketch(points[None], np.exp(log_spread))
 
         variance = FIRST_SPREAD**2 * np.asarray(hierarchy.varies)[:, None]
         curvature, level = np.asarray(sketch.curvature), np.asarray(hierarchy.level)
@@ -59,12 +61,13 @@ class Sampler:
         found = self.run(iterations, 0.8)["position"][:, iterations // 4 :]
         draws, root = found.reshape(-1, found.shape[2]), self.geometry.root
         chosen = draws[np.linspace(0, len(draws) - 1, SKETCHED_DRAWS).astype(int)]
-        points = [subject_draws(self.hierarchy, self.geometry.sketch, x[None])[0] for x in chosen]
+        points = np.asarray(subject_draws(self.hierarchy, self.geometry.sketch, chosen))
+        spread = np.exp(split_position(self.hierarchy, draws.mean(0))[1])
         # Few draws of many parameters give a noisy covariance, so it leans on the last one.
         trust = len(draws) / (len(draws) + 4 * len(root))
         covariance = np.atleast_2d(np.cov(draws[:, : len(root)].T))
         root = np.linalg.cholesky(trust * covariance + (1 - trust) * root @ root.T)
-        self.geometry = Geometry(self._sketch(jax.device_get(points)), root)
+        self.geometry = Geometry(self._sketch(points, spread), root)
 
     def run(self, iterations: int = STRETCH, target: float = 0.0) -> Arrays:
         plan = Plan(iterations, self.step_size, target, self.seed, self.stretches)
@@ -78,19 +81,19 @@ class Sampler:
         self.step_size = float(np.median(found.pop("step_size")))
         return found
 
-    def _sketch(self, points: list[np.ndarray]) -> Sketch:
-        """The average of the quadratic approximations at these points."""
-        pulls, curvatures, width = [], [], points[0].shape[1]
-        for point in points:
+    def _sketch(self, points: np.ndarray, spread: np.ndarray) -> Sketch:
+        width = points.shape[2]
+
+        def measured(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             padded = np.pad(point, ((0, 0), (0, self.subjects.width - width)))
             found = measure(self.subjects, padded, second_order=False)
-            curvature, score = found.information[:, :width, :width], found.subject_scores[:, :width]
-            solved = np.isfinite(curvature).all((1, 2))
-            curvatures.append(np.where(solved[:, None, None], curvature, 0))
-            pull = score + np.einsum("sij,sj->si", curvature, point)
-            pulls.append(np.where(solved[:, None], pull, 0))
-        sketch: list = [np.mean(pulls, 0), np.mean(curvatures, 0)]
-        return Sketch(*sketch)
+            parts = found.subject_scores[:, :width], found.information[:, :width, :width]
+            return np.nan_to_num(parts[0], posinf=0, neginf=0), np.nan_to_num(
+                parts[1], posinf=0, neginf=0
+            )
+
+        scores, information = map(np.array, zip(*across_cores(measured, points), strict=True))
+        return fit_sketch(points, scores, information, np.asarray(self.hierarchy.scale(spread)))
 
 
 @jax.jit

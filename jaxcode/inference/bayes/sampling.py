@@ -28,7 +28,7 @@ from jaxcode.parameters import parameters_of
 from jaxcode.progress import track
 from jaxcode.tasks.task import AbstractTask
 
-MOST_RETRIES = 3
+MOST_RETRIES = 4
 MOST_VALUES = 200_000_000
 
 

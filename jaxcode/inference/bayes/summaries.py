@@ -78,17 +78,18 @@ def _natural(
     pooled: Problem, subjects: Problem, hierarchy: Hierarchy, coordinates: Coordinates
 ) -> tuple[pd.DataFrame, np.ndarray]:
     own = subjects.levels.table
-    own = own[own["name"].isin(hierarchy.spread_labels)]
+    own = own[np.asarray(hierarchy.varies)[own["unit"], own["position"]]]
     spreads = pd.DataFrame({"name": hierarchy.spread_labels, "subject": "", "condition": ""})
     parts = {"group": pooled.levels.table, "spread": spreads, "subject": own}
     rows = pd.concat([part[KEY].assign(level=level) for level, part in parts.items()])
     by_subject = coordinates.subject[:, :, own["unit"], own["position"]]
     draws = np.concatenate([coordinates.group, coordinates.spread, by_subject], axis=2)
+    is_spread, steps = (rows["level"] == "spread").to_numpy(), {}
     for site in hierarchy.sites:
         element, named = hierarchy.element(site), (rows["name"] == site.label).to_numpy()
-        is_spread = (rows["level"] == "spread").to_numpy()
-        draws[..., named & is_spread] *= np.asarray(element.step)
         draws[..., named & ~is_spread] = element.natural(draws[..., named & ~is_spread])
+        steps[element.name] = float(np.asarray(element.step))
+    draws[..., is_spread] *= [steps[name] for name in hierarchy.spread_labels]
     return rows.reset_index(drop=True).astype(object), draws
 
 
