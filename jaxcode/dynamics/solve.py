@@ -26,7 +26,7 @@ class Dynamics(eqx.Module):
 
     law: AbstractLaw
     beliefs: Beliefs | None = None
-    tolerance: float = eqx.field(static=True, default=1e-7)
+    tolerance: float = eqx.field(static=True, default=4e-7)
     max_steps: int = eqx.field(static=True, default=4096)
 
     def solve(self, time: ByTrial, display: Display | None = None) -> Solution:
@@ -50,6 +50,7 @@ def _initial(law: AbstractLaw, spread: Spread, time: ByTrial) -> ByTrial:
     return spread(law.precision(zero, zero), zero)
 
 
+@jax.jit
 def _integrate(dynamics: Dynamics, time: ByTrial, display: Display | None) -> tuple[ByTrial, Array]:
     law, spread = dynamics.law, dynamics.spread_of(display)
     initial = _initial(law, spread, time)

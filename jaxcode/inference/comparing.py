@@ -72,8 +72,14 @@ def compare(
         if isinstance(result, Fit):
             row |= {"n_parameters": result.n_parameters, "bic": result.bic}
         row |= {"log_likelihood": result.log_likelihood, "held_out": found["pointwise"].sum()}
-        rows.append(row | {"converged": result.converged} | _orders(result, found))
-        warnings += [f"{label}: {text}" for text in [*result.warnings[:3], *found["warnings"]]]
+        rows.append(
+            row
+            | {"converged": result.converged}
+            | _orders(result, found)
+            | {"notes": " ".join(result.warnings[:3])}
+        )
+        failure = result.warnings[:1] * (not result.converged)
+        warnings += [f"{label}: {text}" for text in [*failure, *found["warnings"]]]
     pointwise = pd.DataFrame({k: x["pointwise"] for k, x in zip(named, held_out, strict=True)})
     evidence = pointwise.groupby(trials.subject_index).sum()
     evidence.index = pd.Index(trials.subjects, name="subject")

@@ -90,6 +90,9 @@ class Problem:
         points[self.levels.table["unit"], self.levels.table["position"]] = values
         return points
 
+    def padded(self, points: Float[np.ndarray, "unit size"]) -> Float[np.ndarray, "unit position"]:
+        return np.pad(points, ((0, 0), (0, self.width - points.shape[1])))
+
     def pointwise(self, points: Float[np.ndarray, "unit position"]) -> Float[np.ndarray, " trial"]:
         blocks = (self.coordinates(points), self.blocks.features, self.blocks.response)
         return self.blocks.unpack(_pointwise(self.density, blocks))

@@ -14,7 +14,7 @@ from jaxcode.parameters import lapse_rate, positive
 from jaxcode.tasks.estimation import Estimation
 from jaxcode.tasks.exact_comparison import ExactComparison
 
-DEFAULT_PRIORS = {"linear": "normal", "log": "lognormal", "circular": "cardinal"}
+DEFAULT_PRIORS = {"linear": "normal", "log": "power", "circular": "cardinal"}
 
 
 class ObserverSettings(TypedDict, total=False):
@@ -38,7 +38,7 @@ class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
     criterion: bool
 
 
-def observer(space: Space, settings: ObserverSettings, p: float = 0.0) -> Observer:
+def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
     place, times = space_of(space), tuple(settings.get("times", (1.0,)))
     circular = isinstance(place, Circle)
     encoding = parts.encoding(
@@ -46,8 +46,8 @@ def observer(space: Space, settings: ObserverSettings, p: float = 0.0) -> Observ
         settings.get("prior", DEFAULT_PRIORS[Space(*space).scale]),
         settings.get("encoder", "efficient"),
         settings.get("smoothness", 2.0),
-        settings.get("grid", 96),
-        p,
+        settings.get("grid", 64),
+        fit_p,
     )
     law = parts.observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
     return Observer(encoding, parts.decoder(settings.get("decoder", "mean")), Dynamics(law), times)
@@ -55,7 +55,7 @@ def observer(space: Space, settings: ObserverSettings, p: float = 0.0) -> Observ
 
 def _estimation(space: Space, settings: EstimationSettings) -> Estimation:
     return Estimation(
-        observer(space, settings),
+        observer(space, settings, fit_p=True),
         positive("motor_noise", space_of(space).length / 40, usual=False),
         lapse_rate().replace(usual=False) if settings.get("lapse", True) else None,
         settings.get("resolution"),
@@ -91,4 +91,6 @@ def bayesian_comparison(space: Space, **settings: Unpack[ComparisonSettings]) ->
     """The exact observer. Choices between equally precise options show only the encoder."""
     # One item against one is decided on the space's own scale.
     choice = decision((0, space_of(space).length), settings)
-    return ExactComparison(observer(space, settings), choice, settings.get("criterion", False))
+    return ExactComparison(
+        observer(space, settings, fit_p=False), choice, settings.get("criterion", False)
+    )

@@ -68,13 +68,13 @@ def prior(name: Any, space: AbstractSpace, smoothness: float) -> priors.Abstract
 
 
 def encoding(
-    space: AbstractSpace, prior_name: Any, name: Any, smoothness: float, grid: int, p: float
+    space: AbstractSpace, prior_name: Any, name: Any, smoothness: float, grid: int, fit_p: bool
 ) -> encoders.Encoding:
     if not (16 <= grid <= MOST_GRID and smoothness > 0):
         raise InputError(f"A grid has 16 to {MOST_GRID:,} cells, and smoothness is above 0.")
     choices: dict[str, Callable[[], encoders.AbstractEncoder]] = {
         "efficient": lambda: encoders.EfficientEncoder(
-            positive("p", 1.0, 0.75, usual=False).replace(value=p, free=False)
+            positive("p", 1.0, 0.75, usual=False).replace(value=float(fit_p), free=fit_p)
         ),
         "linear": encoders.LinearEncoder,
         "free": lambda: encoders.FreeEncoder(

@@ -39,7 +39,9 @@ def searcher(settings: Settings) -> Searcher:
         if space is None or not isinstance(circle := space_of(space), Circle):
             raise InputError("An encoder needs circular stimuli: give --target and --period.")
         prior = settings.get("prior", "cardinal" if encoder == "efficient" else "uniform")
-        encoding = parts.encoding(circle, prior, encoder, settings.get("smoothness", 2.0), 256, 0.0)
+        encoding = parts.encoding(
+            circle, prior, encoder, settings.get("smoothness", 2.0), 256, False
+        )
     return Searcher(dynamics, encoding, max(times))
 
 

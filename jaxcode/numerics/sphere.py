@@ -5,39 +5,63 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.special
 from jaxtyping import Array, ArrayLike, Float
-from numpy.polynomial import Polynomial
+from numpy.polynomial import Chebyshev, Polynomial
 
 from jaxcode.numerics.normal import fast_log
 from jaxcode.numerics.polynomials import power_series
 
 SHIFT = 16
 TERMS = 8
-SMALL = 0.5
+DEGREE = 32
 
 
 def log_normaliser(dimensions: ArrayLike, precision: ArrayLike) -> Float[Array, "..."]:
-    """For any real d ≥ 2 and κ ≥ 0. A plain number 2 or 3 takes a faster closed form."""
+    """For any real d ≥ 2 and κ ≥ 0. It is fastest where d is a plain number."""
     kappa = jnp.asarray(precision, float)
-    if not isinstance(dimensions, int | float) or dimensions not in (2, 3):
+    if not isinstance(dimensions, int | float):
         return _any_dimension(jnp.asarray(dimensions, float) / 2, kappa)
-    small = kappa < SMALL
-    large, z = jnp.where(small, 1, kappa), jnp.where(small, kappa, 0) ** 2 / 4
-    if dimensions == 2:
-        scaled = jax.scipy.special.i0e(large)
-    else:
-        scaled = (1 - jnp.exp(-2 * large)) / (2 * large)
-    near_zero = z * power_series(_log_series(dimensions / 2), z)
-    return jnp.where(small, near_zero, large + fast_log(scaled))
+    if dimensions >= 2 * (SHIFT + 1):
+        return _debye(jnp.asarray(dimensions / 2 - 1), kappa)
+    return _tabulated(float(dimensions), kappa)
 
 
 @functools.cache
-def _log_series(b: float) -> list[float]:
-    """The Taylor coefficients of log ₀F₁(; b; z) from z on, by its Riccati equation."""
-    slope = [1 / b]
-    for n in range(1, 11):
-        slope.append(-sum(slope[k] * slope[n - 1 - k] for k in range(n)) / (n + b))
-    return [c / (n + 1) for n, c in enumerate(slope)]
+def _polynomials(dimensions: float) -> tuple[float, list[float], list[float]]:
+    """With t = c/(c + κ), what is left of the value, and the slope, are (1 - t)·polynomial(2t - 1)."""
+    order, c = dimensions / 2 - 1, 5 + dimensions / 2
+
+    def slope(y: np.ndarray) -> np.ndarray:
+        kappa = c * (1 - y) / (1 + y)
+        return scipy.special.ive(order + 1, kappa) / scipy.special.ive(order, kappa) * 2 / (1 - y)
+
+    def remainder_slope(y: np.ndarray) -> np.ndarray:
+        t = (1 + y) / 2
+        return -(slope(y) * (1 - t) - 1 + (order + 0.5) * t / c) * c / (2 * t**2)
+
+    remainder = Chebyshev.interpolate(remainder_slope, DEGREE).integ(lbnd=1) // Chebyshev(
+        [0.5, -0.5]
+    )
+    series = (remainder, Chebyshev.interpolate(slope, DEGREE))
+    return c, *(each.convert(kind=Polynomial).coef.tolist() for each in series)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _tabulated(dimensions: float, kappa: Array) -> Array:
+    c, remainder, _ = _polynomials(dimensions)
+    stretch = 1 + kappa / c
+    leading = kappa - (dimensions - 1) / 2 * fast_log(stretch)
+    # Ending on a division makes XLA store this, not repeat it for each item of a display.
+    return (leading * stretch + kappa / c * power_series(remainder, 2 / stretch - 1)) / stretch
+
+
+@_tabulated.defjvp
+def _tabulated_jvp(dimensions: float, primals: tuple[Array], tangents: tuple[Array]) -> tuple:
+    (kappa,), (c, _, series) = primals, _polynomials(dimensions)
+    slope = kappa * power_series(series, 2 / (1 + kappa / c) - 1) / (c + kappa)
+    return _tabulated(dimensions, kappa), slope * tangents[0]
 
 
 def _any_dimension(b: Array, kappa: Array) -> Array:

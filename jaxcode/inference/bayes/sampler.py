@@ -57,7 +57,8 @@ class Sampler:
         moves[:, : len(root)] = 1.5 * moves[:, : len(root)] @ root.T
         self.geometry, self.positions = Geometry(sketch, root), centre + moves
 
-    def warm_up(self, iterations: int) -> None:
+    def warm_up(self, iterations: int) -> Float[np.ndarray, "draw subject position"]:
+        """Improve the geometry from a stretch of draws, and return some of them."""
         found = self.run(iterations, 0.8)["position"][:, iterations // 4 :]
         draws, root = found.reshape(-1, found.shape[2]), self.geometry.root
         chosen = draws[np.linspace(0, len(draws) - 1, SKETCHED_DRAWS).astype(int)]
@@ -68,6 +69,7 @@ class Sampler:
         covariance = np.atleast_2d(np.cov(draws[:, : len(root)].T))
         root = np.linalg.cholesky(trust * covariance + (1 - trust) * root @ root.T)
         self.geometry = Geometry(self._sketch(points, spread), root)
+        return points
 
     def run(self, iterations: int = STRETCH, target: float = 0.0) -> Arrays:
         plan = Plan(iterations, self.step_size, target, self.seed, self.stretches)
@@ -85,8 +87,7 @@ class Sampler:
         width = points.shape[2]
 
         def measured(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            padded = np.pad(point, ((0, 0), (0, self.subjects.width - width)))
-            found = measure(self.subjects, padded, second_order=False)
+            found = measure(self.subjects, self.subjects.padded(point), second_order=False)
             parts = found.subject_scores[:, :width], found.information[:, :width, :width]
             return np.nan_to_num(parts[0], posinf=0, neginf=0), np.nan_to_num(
                 parts[1], posinf=0, neginf=0

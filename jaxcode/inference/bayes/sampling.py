@@ -22,13 +22,14 @@ from jaxcode.inference.fitting import COARSE_GRID
 from jaxcode.inference.levels import By, resolve_splits
 from jaxcode.inference.pieces import Arrays, Pieces, fingerprint
 from jaxcode.inference.problem import Problem
-from jaxcode.inference.search import Found, Search
+from jaxcode.inference.search import MOST_REFINEMENTS, Found, Search
 from jaxcode.models.model import Model, as_model, describe_prior
 from jaxcode.parameters import parameters_of
 from jaxcode.progress import track
 from jaxcode.tasks.task import AbstractTask
 
 MOST_RETRIES = 4
+GRID_TILT = 0.15
 MOST_VALUES = 200_000_000
 
 
@@ -57,7 +58,7 @@ def sample(
         raise InputError("Sampling needs a chain, ten draws, and a target_accept between 0 and 1.")
     model, max_draws = as_model(model), max(draws, max_draws)
     search = _search(model, trials, by, seed)
-    pooled, fine_enough = search.run(model)
+    pooled = search.choose_orders(model) if model.open_orders else search.explore(model)
     if pooled.model.orders:
         pooled = search.refit(pooled, pooled.model.sharing(2))
     subjects, hierarchy = _hierarchy(search, pooled, shared, spread_prior)
@@ -71,15 +72,35 @@ def sample(
     sampler = Sampler(hierarchy, subjects, pieces, seed)
     sampler.start(pooled.problem.gather(pooled.points), chains)
     for iterations in track(WARM_UP, "Warming up", len(WARM_UP)):
-        sampler.warm_up(iterations)
+        points = sampler.warm_up(iterations)
+        while iterations > WARM_UP[0] and _grid_matters(sampler.subjects, points):
+            if pooled.model.refinements >= MOST_REFINEMENTS:
+                break
+            pooled = search.refit(pooled, pooled.model.refined())
+            sampler.subjects, sampler.hierarchy = _hierarchy(search, pooled, shared, spread_prior)
     sampler.run(SETTLING, target_accept)
     stats = draw_until_checked(sampler, draws, max_draws)
     positions = stats.pop("position")
     group, log_spread, _ = split_position(hierarchy, positions)
-    own = [subject_draws(hierarchy, sampler.geometry.sketch, chain) for chain in positions]
-    coordinates = Coordinates(group, np.exp(log_spread), np.stack(own))
-    problems = [] if fine_enough else [COARSE_GRID]
+    own = np.stack([subject_draws(hierarchy, sampler.geometry.sketch, each) for each in positions])
+
+    last, subjects = own[:, -50::5].reshape(-1, *own.shape[2:]), sampler.subjects
+    problems = [COARSE_GRID] * _grid_matters(subjects, last, 2 * GRID_TILT)
+    # Reported log-likelihoods are held to the same standard as a fit's.
+    typical = Found(pooled.model, subjects, subjects.padded(own.mean((0, 1))), np.nan)
+    final = dataclasses.replace(search, per_subject=True).refine(typical, refit=False)[0].model
+    coordinates = Coordinates(group, np.exp(log_spread), own)
+    pooled = search.refit(pooled, final) if final is not pooled.model else pooled
     return summarise(pooled, subjects, hierarchy, coordinates, stats, seed, problems)
+
+
+def _grid_matters(subjects: Problem, draws: np.ndarray, most: float = GRID_TILT) -> bool:
+    """An error in the log-likelihood changes the posterior only as far as it differs by draw."""
+    if (task := subjects.task.refined()) is None:
+        return False
+    finer = Problem(task, subjects.trials, subjects.splits, per_subject=True)
+    points = [subjects.padded(each) for each in draws]
+    return bool(np.std([np.sum(finer.pointwise(x) - subjects.pointwise(x)) for x in points]) > most)
 
 
 def draw_until_checked(sampler: Sampler, draws: int, max_draws: int) -> Arrays:
