@@ -63,8 +63,12 @@ def _labelled(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def _comparison(trials: Trials) -> Iterator[Check]:
-    gap = difference(trials.inputs, period=trials.layout.period)
-    yield Check("P(first option)", "difference of the averages", binned(gap, 15))
+    inputs, axis = dict(trials.inputs), "difference of the averages"
+    if trials.layout.scale == "log" and trials.layout.criterion is None:
+        inputs["items"], axis = np.log(inputs["items"]), "log ratio of the options"
+    yield Check(
+        "P(first option)", axis, binned(difference(inputs, period=trials.layout.period), 15)
+    )
 
 
 def _estimation(trials: Trials) -> Iterator[Check]:

@@ -95,7 +95,9 @@ def _law(label: str, task: Any, trials: Trials, p: float) -> pd.DataFrame:
 
     def mismatch(log_a: float) -> float:
         bias, predicted = sides(np.exp(log_a))
-        return density @ (bias - predicted) ** 2 / (density @ (bias**2 + predicted**2) + 1e-300)
+        return float(
+            density @ (bias - predicted) ** 2 / (density @ (bias**2 + predicted**2) + 1e-300)
+        )
 
     start = min(np.linspace(-3, 4, 71), key=mismatch)
     best: Any = scipy.optimize.minimize_scalar(mismatch, bounds=(start - 0.1, start + 0.1))

@@ -19,7 +19,7 @@ QUANTILES = {"downward": lambda u: 1 - np.sqrt(u), "uniform": lambda u: u, "upwa
 
 
 def averaging_design(subjects: int = 37, trials: int = 200, seed: int = 0) -> Trials:
-    """Five red and five green numbers a trial. Each subject has `trials` under each of two priors."""
+    """Five red and five green numbers a trial, and for each subject `trials` of two priors."""
     if subjects < 1 or trials < 1 or 2 * subjects * trials > MOST_TRIALS:
         raise InputError(f"A design has from 1 to {MOST_TRIALS:,} trials.")
     pairs = itertools.cycle(itertools.combinations(NOISE, 2))
@@ -40,7 +40,7 @@ def averaging_experiment(
 ) -> Trials:
     """Simulated `efficient` subjects. `variation` scales their differences from one another."""
     design, model = averaging_design(subjects, trials, seed), models.efficient(RANGE, 3)
-    random, nodes, rows = np.random.default_rng([seed, 1]), model.parameters["name"][:3], []
+    random, nodes, rows = np.random.default_rng([seed, 2]), model.parameters["name"][:3], []
     for subject in design.subjects:
         rows.append(("p", subject, "", P * random.lognormal(0, 0.1 * variation)))
         for prior, typical in NOISE.items():

@@ -39,7 +39,7 @@ def observer_profile(
     for label, task in tasks:
         if not (observers := observers_of(task)):
             raise InputError("This analysis needs a model with an exact observer.")
-        places = ("first", "second") if len(observers) == 2 else ("",)
+        places = getattr(task, "options", ("",))
         for place, observer in zip(places, observers, strict=True):
             for context, own in observer.in_each_context():
                 table = _profile(own, x, max(own.times) if time is None else time, success)

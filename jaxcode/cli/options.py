@@ -57,7 +57,8 @@ class Modelling(Settings):
     precision: str | None = None
     """The precision law: constant, linear, saturating; for search also modulated, printed."""
     prior: str | None = None
-    """uniform, normal, lognormal, power, triangular, upward, downward, cardinal, free, histogram, or a table's file."""
+    """uniform, normal, lognormal, power, triangular, upward, downward, cardinal, free, histogram,
+    or the file of a table."""
     encoder: str | None = None
     """efficient, linear, log or free."""
     decoder: str | None = None

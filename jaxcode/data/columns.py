@@ -28,6 +28,7 @@ class Reading(NamedTuple):
 def read_stimuli(
     table: Table, columns: Sequence[str], layout: Layout
 ) -> Float[np.ndarray, "item trial"]:
+    table, columns = _unlisted(table, columns)
     if len(columns) > MOST_ITEMS:
         raise InputError(f"{table.source}: {len(columns)} items is above the limit, {MOST_ITEMS}.")
     if layout.period:
@@ -36,6 +37,16 @@ def read_stimuli(
     for column, own in zip(columns, stimuli, strict=True):
         table.refuse(column, (own <= 0) & (layout.scale == "log"), "has no place on a log scale")
     return stimuli
+
+
+def _unlisted(table: Table, columns: Sequence[str]) -> tuple[Table, Sequence[str]]:
+    """A single column whose cells are lists becomes a column for each place in them."""
+    if len(columns) > 1 or not table.cells[columns[0]].str.contains(r"[\[(;|]|, ").any():
+        return table, columns
+    bare = table.cells[columns[0]].str.replace(r"^(c?\(|\[)\s*|[\s,]*[\])]$", "", regex=True)
+    places = bare.str.split(r"\s*[,;|]\s*|\s+", n=MOST_ITEMS, regex=True, expand=True).fillna("")
+    names = [f"{columns[0]}, item {number + 1}" for number in places]
+    return Table(places.set_axis(names, axis="columns")), names
 
 
 def read_angles(table: Table, columns: Sequence[str], period: float) -> np.ndarray:

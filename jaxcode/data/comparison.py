@@ -16,7 +16,7 @@ def read(table: Table, layout: Layout) -> Reading:
     """`side` is 1 for an item of the first option, -1 for one of the second, and 0 for none."""
     items, side = _labelled_items(table, layout) if layout.items else _option_items(table, layout)
     side = np.where(np.isnan(items), 0.0, side)
-    empty = ~(side > 0).any(0) | (~(side < 0).any(0) & (layout.criterion is None))
+    empty = (side.max(0) <= 0) | ((side.min(0) >= 0) & (layout.criterion is None))
     layout = dataclasses.replace(layout, range=range_of(items[:, ~empty], table, layout))
     inputs = {
         "items": np.where(side == 0, np.mean(layout.range or 0), items),
@@ -61,8 +61,9 @@ def _option_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray]
     columns = [column for group in groups for column in group]
     if len(set(columns)) < len(columns):
         raise InputError(f"The options {listing(layout.options)} name the same columns.")
-    side = np.repeat([1.0, -1.0][: len(groups)], [len(group) for group in groups])
-    return read_stimuli(table, columns, layout), side[:, None]
+    items = [read_stimuli(table, group, layout) for group in groups]
+    side = np.repeat([1.0, -1.0][: len(items)], [len(each) for each in items])
+    return np.concatenate(items), side[:, None]
 
 
 def _labelled_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +74,8 @@ def _labelled_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarra
     if len(columns) != len(labels):
         raise InputError(f"{table.source} has {len(columns)} items but {len(labels)} labels.")
     items = read_stimuli(table, columns, layout)
+    if len(items) > len(columns):
+        raise InputError(f"{table.source}: lists of items go with --options, not with --labels.")
     for label, item in zip(labels, items, strict=True):
         table.refuse(label, (table.codes(label) == "") & ~np.isnan(item), "labels an item blank")
     is_first, _ = read_either(table, labels, layout.first_label, "--first-label")

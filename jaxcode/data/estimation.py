@@ -15,7 +15,11 @@ USUAL_CODES = (-9999, -999, -99, -1, 999, 9999)
 
 def read(table: Table, layout: Layout) -> Reading:
     column = table.column(layout.stimulus or "stimulus", "--stimulus")
-    stimulus = read_stimuli(table, [column], layout)[0]
+    stimulus, *others = read_stimuli(table, [column], layout)
+    if others:
+        raise InputError(
+            f"{table.source}: column '{column}' holds lists, not one stimulus a trial."
+        )
     inputs = {"stimulus": stimulus, "time": read_time(table, layout)}
     absent, answers = np.isnan(stimulus), table.find(layout.response)
     low, high = range_of(stimulus, table, layout)

@@ -42,7 +42,7 @@ class Layout:
     time: str | None = None
     """The column of exposures or deadlines, or of a trace's sample times."""
     target: str | None = None
-    """Search: the target's angle, or the columns of its vector. Without it, items are similarities."""
+    """Search: the target's angle or vector. Without it, the items are similarities."""
     present: str | None = None
     """Search: the response that means 'present', where the answer is yes or no."""
     absent: str | None = None

@@ -25,7 +25,7 @@ def read_search(table: Table, layout: Layout) -> Reading:
     layout = dataclasses.replace(layout, present=layout.present or layout.first)
     inputs, places, layout = _display(table, layout)
     inputs["time"] = read_time(table, layout)
-    column, empty = table.find(layout.response), ~inputs["shown"].any(0)
+    column, empty = table.find(layout.response), inputs["shown"].sum(0) == 0
     response = np.zeros(len(table))
     if layout.present is not None:
         other = layout.absent or ("1" if code_of(layout.present) == "0" else "0")
@@ -47,7 +47,7 @@ def read_trace(table: Table, layout: Layout) -> Reading:
     inputs["recorded"] = recorded == np.arange(len(places))[:, None]
     column = table.find(layout.response)
     response = table.numbers(column) if column else np.zeros(len(table))
-    return Reading(inputs, response, layout, ~inputs["shown"].any(0), EMPTY)
+    return Reading(inputs, response, layout, inputs["shown"].sum(0) == 0, EMPTY)
 
 
 def _display(table: Table, layout: Layout) -> tuple[Inputs, tuple[str, ...], Layout]:
@@ -66,7 +66,8 @@ def _display(table: Table, layout: Layout) -> tuple[Inputs, tuple[str, ...], Lay
         inputs = {"items": np.nan_to_num(items), "target": np.nan_to_num(target)}
     else:
         columns = table.numbered(stem, "--items")
-        similarity = read_stimuli(table, columns, Layout())
+        if len(similarity := read_stimuli(table, columns, Layout())) > len(columns):
+            raise InputError(f"{table.source}: a search needs a column for each item, not lists.")
         for column, own in zip(columns, similarity, strict=True):
             reason = "is not a similarity from -1 to 1; for angles, give --target and --period"
             table.refuse(column, np.abs(own) > 1 + 1e-9, reason)

@@ -82,17 +82,16 @@ class Trials:
         layout, times = self.layout, np.unique(self.inputs.get("time", 1.0))
         if len(times) > 4:
             times = np.quantile(times, [0.1, 0.4, 0.7, 1], method="nearest")
-        ends = layout.range or (0, layout.period)
+        ends = layout.range or ((0.0, layout.period) if layout.period else None)
+        space = Space(*ends, "circular" if layout.period else layout.scale) if ends else None
         # Rounded so coarsely, the responses' scale tells a fold nothing about held-out trials.
         spread = 10 ** (np.round(2 * np.log10(self.response.std() or 1)) / 2)
         return {
             "range": layout.range,
-            "space": Space(*ends, "circular" if layout.period else layout.scale)
-            if ends[1] is not None
-            else None,
+            "space": space,
+            "options": self.option_names,
             "times": times.tolist(),
             "resolution": layout.resolution,
-            "criterion": layout.criterion is not None,
             "answers": answers_of(layout),
             "dimensions": layout.dimensions or (2 if layout.period else 3),
             "response_scale": [
@@ -100,6 +99,10 @@ class Trials:
                 float(spread),
             ],
         }
+
+    @property
+    def option_names(self) -> tuple[str, ...]:
+        return ("first", "second") if self.layout.items else self.layout.options
 
     @property
     def stimuli(self) -> Float[np.ndarray, " stimulus"]:

@@ -58,7 +58,7 @@ def _integrate(dynamics: Dynamics, time: ByTrial, display: Display | None) -> tu
     can_be_singular = type(law).singular is not AbstractLaw.singular
     event = diffrax.Event(lambda t, y, args, **_: law.singular(t * time, y, spread))
     solution: Any = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, y, _: time * law.velocity(t * time, y, spread, initial)),
+        diffrax.ODETerm(lambda t, y, _: time * law.velocity(time * t, y, spread, initial)),
         diffrax.Tsit5(),
         t0=0.0,
         t1=1.0,

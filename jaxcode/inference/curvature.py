@@ -46,8 +46,14 @@ def measure(
     by_trial = (problem.trials.subject_index[:, None], position[blocks.place // blocks.size])
     np.add.at(subject_scores, by_trial, blocks.unpack(scores))
     information = total(np.swapaxes(scores * problem.weights[..., None], 1, 2) @ scores)
-    by_trials = map(blocks.unpack, (pointwise, status))
-    return Curvature(*by_trials, subject_scores, information, slopes, total(hessian))
+    return Curvature(
+        blocks.unpack(pointwise),
+        blocks.unpack(status),
+        subject_scores,
+        information,
+        slopes,
+        total(hessian),
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2)

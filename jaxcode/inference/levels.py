@@ -16,7 +16,6 @@ from jaxcode.tasks.task import AbstractTask
 
 MOST_CONDITIONS = 200
 MOST_PARAMETERS = 1000
-PLACES = ("first", "second")
 KEY = ["name", "subject", "condition"]
 
 By = str | Sequence[str] | Mapping[str, Sequence[str]] | None
@@ -101,7 +100,7 @@ def find_levels(task: AbstractTask, trials: Trials, splits: Splits, per_subject:
 
     names, conditions, slots = [], [], []
     for p, source in zip(parameters, sources, strict=True):
-        place = np.full(len(cells), PLACES[p.option or 0], object)
+        place = np.full(len(cells), trials.option_names[p.option or 0], object)
         own = {name: of_cell[column] if column else place for name, column in source.items()}
         names += p.labels
         conditions += [join_labels(own, len(cells))] * len(p.labels)

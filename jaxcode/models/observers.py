@@ -35,7 +35,7 @@ class EstimationSettings(ObserverSettings, total=False):
 
 
 class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
-    criterion: bool
+    options: Sequence[str]
 
 
 def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
@@ -92,5 +92,5 @@ def bayesian_comparison(space: Space, **settings: Unpack[ComparisonSettings]) ->
     # One item against one is decided on the space's own scale.
     choice = decision((0, space_of(space).length), settings)
     return ExactComparison(
-        observer(space, settings, fit_p=False), choice, settings.get("criterion", False)
+        observer(space, settings, fit_p=False), choice, settings.get("options", ("first", "second"))
     )

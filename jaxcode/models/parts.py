@@ -34,7 +34,8 @@ def prior(name: Any, space: AbstractSpace, smoothness: float) -> priors.Abstract
     if isinstance(name, Mapping):
         return priors.TablePrior(**name)
     if callable(name) and not isinstance(name, priors.AbstractPrior):
-        return priors.FunctionPrior(name)
+        density: Any = name
+        return priors.FunctionPrior(density)
     low, high = space.low, space.high
     middle, span = (low + high) / 2, high - low
 

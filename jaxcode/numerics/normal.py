@@ -6,6 +6,7 @@ that vectorises is many times faster and as accurate.
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +40,7 @@ fast_log.defjvps(lambda tangent, _, x: tangent / x)
 def _tail_coefficients() -> list[float]:
     """Φ(-z)·exp(z²/2) is t times this polynomial in 2t - 1, where t = 5/(5 + z)."""
 
-    def scaled_tail(y: np.ndarray) -> np.ndarray:
+    def scaled_tail(y: np.ndarray) -> Any:
         t = (y + 1) / 2
         return scipy.special.erfcx((5 / t - 5) / math.sqrt(2)) / (2 * t)
 

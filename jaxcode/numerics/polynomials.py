@@ -38,12 +38,12 @@ def evaluate(series: Float[Array, " size"], t: Float[Array, "..."]) -> Float[Arr
 def square(series: Float[Array, " size"]) -> Float[Array, " 2*size-1"]:
     size = 2 * len(series) - 1
     at_nodes = chebyshev.chebvander(chebyshev.chebpts1(size), size - 1)
-    return np.linalg.inv(at_nodes) @ (at_nodes[:, : len(series)] @ series) ** 2
+    return jnp.dot(np.linalg.inv(at_nodes), jnp.dot(at_nodes[:, : len(series)], series) ** 2)
 
 
 def derivative(series: Float[Array, " size"]) -> Float[Array, " size"]:
     size = len(series)
-    return chebyshev.chebder(np.eye(size + 1))[:, :size] @ series
+    return jnp.dot(chebyshev.chebder(np.eye(size + 1))[:, :size], series)
 
 
 def interpolating_basis(nodes: int, capacity: int) -> Float[np.ndarray, "capacity capacity"]:

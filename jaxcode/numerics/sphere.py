@@ -30,7 +30,7 @@ def log_normaliser(dimensions: ArrayLike, precision: ArrayLike) -> Float[Array, 
 
 @functools.cache
 def _polynomials(dimensions: float) -> tuple[float, list[float], list[float]]:
-    """With t = c/(c + κ), what is left of the value, and the slope, are (1 - t)·polynomial(2t - 1)."""
+    """With t = c/(c + κ), the value’s remainder and the slope are (1 - t)·polynomial(2t - 1)."""
     order, c = dimensions / 2 - 1, 5 + dimensions / 2
 
     def slope(y: np.ndarray) -> np.ndarray:
@@ -45,7 +45,8 @@ def _polynomials(dimensions: float) -> tuple[float, list[float], list[float]]:
         [0.5, -0.5]
     )
     series = (remainder, Chebyshev.interpolate(slope, DEGREE))
-    return c, *(each.convert(kind=Polynomial).coef.tolist() for each in series)
+    for_value, for_slope = (each.convert(kind=Polynomial).coef.tolist() for each in series)
+    return c, for_value, for_slope
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

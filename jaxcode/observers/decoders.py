@@ -1,7 +1,7 @@
 """From a posterior over a grid's cells to the estimate that minimises an expected loss."""
 
 import abc
-from typing import ClassVar
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -42,14 +42,18 @@ class AbstractDecoder(eqx.Module):
 
 
 class MeanDecoder(AbstractDecoder):
-    repulsion: ClassVar[float] = 1.0  # pyright: ignore[reportIncompatibleMethodOverride]
+    @property
+    def repulsion(self) -> ArrayLike:
+        return 1.0
 
     def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
         return space.moments(masses(log_posterior, space), midpoints(log_posterior.shape[1]))[0]
 
 
 class ModeDecoder(AbstractDecoder):
-    repulsion: ClassVar[float] = 0.25  # pyright: ignore[reportIncompatibleMethodOverride]
+    @property
+    def repulsion(self) -> ArrayLike:
+        return 0.25
 
     def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
         """The top of a parabola through the best cell and its neighbours."""
@@ -81,7 +85,7 @@ class LossDecoder(AbstractDecoder):
             # Within a cell the density is flat, so the loss at its two edges gives the slope.
             return -jnp.sum(mass * jnp.diff(loss(edges, estimates[:, None])), axis=1)
 
-        def newton(slope: jax.tree_util.Partial, start: Estimates) -> Estimates:
+        def newton(slope: Callable[[Estimates], Estimates], start: Estimates) -> Estimates:
             def step(_: int, estimates: Estimates) -> Estimates:
                 value, bend = jax.jvp(slope, (estimates,), (jnp.ones_like(estimates),))
                 move = -value / jnp.maximum(bend, 1e-300)

@@ -1,4 +1,4 @@
-"""The exact Bayesian observer. Its estimate depends on the measurement alone, so it is tabulated."""
+"""The exact Bayesian observer. Its estimate depends only on the measurement, so is tabulated."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -59,7 +59,7 @@ class Decoded(eqx.Module):
         weighting = self.weighting() if weighting is None else weighting
         return jnp.exp(self.space.features(self.code(x)) @ weighting)
 
-    def with_noise(self, variance: ArrayLike) -> Mixture:
+    def with_noise(self, variance: Array | float) -> Mixture:
         """Noise narrower than the grid would leave spikes. So some of the measurement's variance
         is moved into the kernels, which is exact wherever the estimate is linear over a step.
         """

@@ -1,7 +1,7 @@
 """The small-noise observer: a stimulus x gives an estimate distributed N(m(x), s²(x))."""
 
 import abc
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ MOST_NODES = 8
 Range = tuple[float, float]
 
 
-def standardise(x: Array, range: Range) -> Array:
+def standardise(x: Any, range: Range) -> Any:
     """The stimulus range, mapped onto [-1, 1]."""
     return (2 * x - range[0] - range[1]) / (range[1] - range[0])
 

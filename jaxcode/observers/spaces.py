@@ -6,6 +6,8 @@ and centres cost one matrix product.
 
 import abc
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -211,7 +213,7 @@ def _harmonics(t: Values) -> list[Values]:
     return [cosine, sine, cosine**2 - sine**2, 2 * sine * cosine]
 
 
-def space_of(space: Space | tuple) -> AbstractSpace:
+def space_of(space: Sequence[Any]) -> AbstractSpace:
     low, high, scale = Space(*space)
     if not low < high or (scale == "log" and low <= 0):
         raise InputError(f"A {scale} space cannot run from {low:g} to {high:g}.")

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from jaxcode.inference.comparing import Comparison
 from jaxcode.inference.selection import Selection
-from jaxcode.report.drawing import COLOURS, STYLE, bars, panels, styled
+from jaxcode.report.drawing import COLOURS, bars, panels, styled
 from jaxcode.report.page import SIMULATED, Page, Section
 from jaxcode.report.results import footer
 
 
-@styled(STYLE)
+@styled
 def plot_scores(comparison: Comparison) -> Figure:
     models, height = comparison.models, 0.8 + 0.22 * len(comparison.models)
     titles = ["BIC above the best"] * ("bic" in models) + ["Held-out score below the best"]
@@ -67,7 +67,8 @@ def findings(comparison: Comparison) -> list[str]:
     best, second, gain, se = comparison.differences.iloc[0]
     noise = "" if gain > 2 * se else ", which is within the noise"
     found.append(
-        f"'{best}' predicts held-out trials best, {gain:.1f} ± {se:.1f} log units ahead of '{second}'{noise}."
+        f"'{best}' predicts held-out trials best, {gain:.1f} ± {se:.1f} log units ahead of "
+        f"'{second}'{noise}."
     )
     return found + (
         selection_findings(comparison.selections["exact"]) if len(trials.subjects) > 1 else []
@@ -81,8 +82,16 @@ def sections(comparison: Comparison) -> Iterator[Section]:
         "score is the log-likelihood of trials left out of the fit; bars show the standard error "
         "of its difference from the best."
     )
+    if "orders_in_folds" in models:
+        used = dict.fromkeys(" ".join(models["orders_in_folds"].dropna()).replace(";", "").split())
+        text += f" The folds use {', '.join(used)}, which no held-out trial helped to choose."
     yield Section(
-        "models", "Models", text, plot_scores(comparison), models.drop(columns="label"), models
+        "models",
+        "Models",
+        text,
+        plot_scores(comparison),
+        models.drop(columns=["label", "notes", "orders_in_folds"], errors="ignore"),
+        models,
     )
     if not comparison.selections:
         return
@@ -107,17 +116,32 @@ def sections(comparison: Comparison) -> Iterator[Section]:
     )
     if len(exact.families):
         yield Section("families", "Families of models", table=exact.families)
-    text = "Held-out scores, with standard errors across subjects."
-    yield Section("differences", "Pairwise differences", text, table=comparison.differences)
+    text = "The best held-out score against the others, with standard errors across subjects."
+    yield Section(
+        "differences",
+        "Pairwise differences",
+        text,
+        table=comparison.differences.head(len(models) - 1),
+        data=comparison.differences,
+    )
 
 
 def comparison_page(comparison: Comparison) -> Page:
     first = next(iter(comparison.results.values()))
     shown = list(sections(comparison))
+    cautions = [
+        *comparison.warnings,
+        *(
+            f"{label}: {text}"
+            for label, fit in comparison.results.items()
+            if fit.converged
+            for text in fit.warnings[:1]
+        ),
+    ]
     return Page(
         "Comparison of models",
         findings(comparison),
         shown,
-        comparison.warnings,
+        cautions,
         footer=footer(first),
     )

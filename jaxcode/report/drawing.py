@@ -1,18 +1,19 @@
 """The few marks that every figure is made of."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_PANELS = 12
-styled: Any = matplotlib.rc_context
+Drawing = TypeVar("Drawing", bound=Callable)
 STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -25,6 +26,12 @@ STYLE: Any = {
     # A label such as '$x_$' is the user's text, not a formula.
     "text.parse_math": False,
 }
+
+
+def styled(draw: Drawing) -> Drawing:
+    """Draw in jaxcode's style, and leave the user's own settings as they were."""
+    wrapped: Any = matplotlib.rc_context(STYLE)(draw)
+    return wrapped
 
 
 def short(label: object, width: int = 36) -> str:
@@ -66,7 +73,7 @@ def lines(
     error: str | None = None,
     **style: Any,
 ) -> None:
-    """A line for each value of `hue`, with a band from `lower` to `upper` or bars of 1.96 errors."""
+    """A line for each `hue`, with a band from `lower` to `upper` or bars of 1.96 errors."""
     colours = colours or palette(table[hue])
     for label, rows in table.groupby(hue, sort=False):
         axes.plot(rows[x], rows[y], color=colours[label], **style)
@@ -92,6 +99,14 @@ def legend(figure: Figure, colours: dict[Any, Any], styles: dict[str, dict] | No
         figure.legend(
             handles, list(entries), loc="outside lower center", ncols=min(columns, len(entries))
         )
+
+
+def use_scale(axes: Any, scale: str) -> None:
+    """Log axes are labelled in plain numbers, since formulas are not typeset."""
+    if scale == "log":
+        axes.set_xscale("log")
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
+        axes.xaxis.set_major_formatter("{x:g}")
 
 
 def mark_stimuli(axes: Any, stimuli: np.ndarray, colour: Any = "0.5") -> None:

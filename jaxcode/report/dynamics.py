@@ -13,14 +13,14 @@ from jaxcode.analysis.trajectories import (
     note_trajectories,
     trajectory,
 )
-from jaxcode.report.drawing import STYLE, legend, lines, palette, panels, styled
+from jaxcode.report.drawing import legend, lines, palette, panels, styled
 from jaxcode.report.page import Page, Section
 
 NOTE_SIMILARITIES = (0.0, 0.25, 0.5, 0.75, 1.0)
 NOTE_DISPLAY = (0.0, 0.1, 0.2, 0.9)
 
 
-@styled(STYLE)
+@styled
 def plot_display(
     table: pd.DataFrame, x: str, columns: dict[str, str], similarity: Sequence[float]
 ) -> Figure:
@@ -37,7 +37,7 @@ def plot_display(
     return figure
 
 
-@styled(STYLE)
+@styled
 def plot_simulations(table: pd.DataFrame) -> Figure:
     table = table.assign(target=table["target"].map("target {:g}".format))
     foils, colours = table["foils"].unique(), palette(table["target"])
@@ -59,7 +59,7 @@ def note_sections() -> Iterator[Section]:
     model = models.search().fix(alpha=1, beta=500)
     table = beliefs_by_precision(model, NOTE_SIMILARITIES, 10)
     columns = {"log_ratio": "log-likelihood ratio", "value": "probability of a match"}
-    text = "In three dimensions, at prior odds of 3 to 1 against. Doubt about all but a perfect match grows."
+    text = "In three dimensions, at prior odds of 3 to 1 against."
     yield Section(
         "note_beliefs",
         "Evidence and belief",
@@ -94,8 +94,8 @@ def dynamics_page(
     best = table[f"value{1 + max(range(len(similarity)), key=lambda i: similarity[i])}"]
     findings = [
         f"Precision reaches {table['precision'].iloc[-1]:.4g} at time {until:g}.",
-        f"The best item's value peaks at {best.max():.3g}, at time {table['time'][best.idxmax()]:.3g}, "
-        f"and ends at {best.iloc[-1]:.3g}.",
+        f"The best item's value peaks at {best.max():.3g}, at time "
+        f"{table['time'][best.idxmax()]:.3g}, and ends at {best.iloc[-1]:.3g}.",
     ]
     used = model.parameters[["name", "value"]].query("name != 'temperature' and name != 'lapse'")
     sections = [

@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxcode.files import replacing, write_csv
-from jaxcode.report.drawing import STYLE, styled
+from jaxcode.report.drawing import styled
 
 MOST_ROWS = 60
 SIMULATED = "These data are simulated. They are not evidence about people."
@@ -73,11 +73,12 @@ class Page:
         return folder / "report.html"
 
 
+@styled
 def _save(figure: Figure, folder: Path, name: str) -> bytes:
     folder.mkdir(exist_ok=True)
     images = {}
     for kind in ("svg", "pdf"):
-        with styled(STYLE), replacing(folder / f"{name}.{kind}") as draft:
+        with replacing(folder / f"{name}.{kind}") as draft:
             figure.savefig(buffer := io.BytesIO(), format=kind)
             draft.write_bytes(images.setdefault(kind, buffer.getvalue()))
         figure.set_layout_engine("none")
@@ -97,4 +98,4 @@ def _text(value: Any) -> str:
         return "yes" if value else "no"
     if not isinstance(value, float):
         return str(value)
-    return f"{value:,.1f}".removesuffix(".0") if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+    return f"{value:,.1f}".removesuffix(".0") if 100 <= abs(value) < 1e9 else f"{value:.4g}"

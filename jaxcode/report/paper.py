@@ -1,6 +1,7 @@
 """The paper's figures, and its page."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ from jaxcode.inference.results import Result
 from jaxcode.report import comparisons
 from jaxcode.report.drawing import (
     DOTS,
-    STYLE,
     bars,
     legend,
     lines,
@@ -27,7 +27,7 @@ from jaxcode.report.results import footer, large_noise, plot_curves
 DASHED, DOTTED = {"linestyle": "--"}, {"linestyle": ":"}
 
 
-@styled(STYLE)
+@styled
 def by_condition(
     table: pd.DataFrame,
     x: str,
@@ -59,7 +59,7 @@ def by_condition(
     return figure
 
 
-@styled(STYLE)
+@styled
 def plot_ratios(table: pd.DataFrame) -> Figure:
     conditions, colours = (
         palette(table["condition"]),
@@ -77,13 +77,20 @@ def plot_ratios(table: pd.DataFrame) -> Figure:
     return figure
 
 
+def _capped(section: Section, top: float) -> Section:
+    """A curve that runs to infinity at one point must not flatten the rest."""
+    if section.figure and np.isfinite(top):
+        section.figure.axes[0].set_ylim(0, min(top, section.figure.axes[0].get_ylim()[1]))
+    return section
+
+
 def _sections(analysis: Analysis) -> Iterator[Section]:
     fit, tables = analysis.efficient, analysis.tables
     compared = {"observed": DOTS, "predicted": {}}
 
-    def drawn(name: str, title: str, text: str, *plot: object, source: str = "") -> Section:
-        table, arguments = tables[source or name], list(plot)
-        figure = by_condition(table, *arguments) if len(table) else None  # pyright: ignore
+    def drawn(name: str, title: str, text: str, *plot: Any, source: str = "") -> Section:
+        table = tables[source or name]
+        figure = by_condition(table, *plot) if len(table) else None
         return Section(name, title, text, figure, data=None if source else table)
 
     yield from comparisons.sections(analysis.comparison)
@@ -106,7 +113,8 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
     plot = ("x", {"noise": {}, "efficient_noise": DASHED}, ("stimulus", "noise"), fit)
     yield drawn("noise_and_prior", "Noise against the prior", text, *plot, source="implied_prior")
     plot = ("x", {"implied_prior": {}, "true_prior": DASHED}, ("stimulus", "density"), fit)
-    yield drawn("implied_prior", "The implied prior", "The noise to the power −(p + 1).", *plot)
+    section = drawn("implied_prior", "The implied prior", "The noise to the power −(p + 1).", *plot)
+    yield _capped(section, 3 * tables["implied_prior"]["true_prior"].max())
     text = "The bias of the 'general' fit, rescaled, beside the bias that its own noise predicts."
     plot = ("x", {"bias": {}, "from_noise": DASHED}, ("stimulus", "bias"), fit)
     yield drawn("law_of_perception", "Law of perception", text, *plot)
@@ -118,11 +126,7 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
     )
     plot = ("x", {"threshold": {}}, ("stimulus", "threshold"), fit)
     section = drawn("thresholds", "Discrimination thresholds", text, *plot)
-    if section.figure and np.nanmax(thresholds["threshold"]) > 30 * np.nanmin(
-        thresholds["threshold"]
-    ):
-        section.figure.axes[0].set_ylim(0, 1.5 * thresholds["threshold"].quantile(0.9))
-    yield section
+    yield _capped(section, 2 * thresholds["threshold"].quantile(0.9))
     text = "The share of the available difference that is won, ± its sd at this experiment's size."
     ratios = tables["performance_ratios"]
     yield Section("performance_ratios", "Performance", text, plot_ratios(ratios), data=ratios)
@@ -143,7 +147,11 @@ def analysis_page(analysis: Analysis) -> Page:
         *comparisons.findings(analysis.comparison),
         f"In '{fit.label}', p is {p['estimate']:.2f}{interval}.",
     ]
-    cautions = [*large_noise(fit), *analysis.comparison.warnings]
+    cautions = [
+        *analysis.comparison.warnings,
+        *large_noise(fit),
+        *(f"{fit.label}: {text}" for text in fit.warnings if fit.converged),
+    ]
     cautions += subjects.warnings[:1] * (not subjects.converged)
     return Page(
         "Encoding and choice", findings, list(_sections(analysis)), cautions, footer=footer(fit)

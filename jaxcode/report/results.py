@@ -15,14 +15,23 @@ from jaxcode.errors import InputError
 from jaxcode.inference.bayes.posterior import Posterior
 from jaxcode.inference.identifiability import level_names
 from jaxcode.inference.results import Fit, Result
-from jaxcode.report.drawing import DOTS, STYLE, legend, lines, mark_stimuli, palette, panels, styled
+from jaxcode.report.drawing import (
+    DOTS,
+    legend,
+    lines,
+    mark_stimuli,
+    palette,
+    panels,
+    styled,
+    use_scale,
+)
 from jaxcode.report.page import SIMULATED, Page, Section
 from jaxcode.tasks.comparison import Comparison
 
 OVER_TIME = ("precision", "value")
 
 
-@styled(STYLE)
+@styled
 def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
     """The model's curves with their 95% bands, or a thin line for each subject."""
     curves, trials = result.curves, result.trials
@@ -43,7 +52,7 @@ def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
         if name not in OVER_TIME:
             for label in pd.unique(labels)[:8]:
                 mark_stimuli(own, trials[labels == label].stimuli, colours.get(label, "0.5"))
-            own.set_xscale(trials.layout.scale)
+            use_scale(own, trials.layout.scale)
     legend(figure, colours)
     return figure
 
@@ -55,7 +64,7 @@ def _frame_values(axes: Any, values: pd.Series) -> None:
         axes.set_ylim(max(low, values.min() - reach), min(high, values.max() + reach))
 
 
-@styled(STYLE)
+@styled
 def plot_checks(checks: pd.DataFrame) -> Figure:
     groups, colours = checks.groupby(["check", "axis"], sort=False), palette(checks["condition"])
     figure, axes = panels([""] * groups.ngroups)
@@ -69,7 +78,7 @@ def plot_checks(checks: pd.DataFrame) -> Figure:
     return figure
 
 
-@styled(STYLE)
+@styled
 def plot_profile(profile: pd.DataFrame, scale: str) -> Figure:
     figure, axes = panels(["Fisher information", "Bias and its parts", "Variability", "Threshold"])
     colours, dashed, dotted = palette(profile["condition"]), {"ls": "--", "lw": 1}, {"ls": ":"}
@@ -80,12 +89,13 @@ def plot_profile(profile: pd.DataFrame, scale: str) -> Figure:
         for column, style in (extra | {name: {}}).items():
             lines(own, profile, "x", column, colours=colours, **style)
         _frame_values(own, profile[[name, *(parts if name == "bias" else ())]].stack())
-        own.set(xlabel="stimulus", xscale=scale)
+        own.set_xlabel("stimulus")
+        use_scale(own, scale)
     legend(figure, colours, {"exact": {}, "small-noise formula": dashed} | parts)
     return figure
 
 
-@styled(STYLE)
+@styled
 def plot_chains(posterior: Posterior) -> Figure:
     rows = posterior.rows[posterior.rows["level"] != "subject"].nsmallest(6, "ess_bulk")
     kinds = np.where(rows["level"] == "spread", "spread of ", "")
@@ -230,6 +240,11 @@ def _details(result: Result) -> Iterator[Section]:
     if isinstance(result, Fit) and result.per_subject:
         yield Section("subjects", "Subjects", table=result.units)
     if result.model is not None and getattr(result, "penalised", True):
-        yield Section("priors", "Priors", table=result.model.parameters[["name", "prior"]])
-    if len(result.trials.dropped):
-        yield Section("left_out", "Rows left out", table=result.trials.dropped)
+        spreads = isinstance(result, Posterior) and result.checks["spread_prior"]
+        text = f"Spreads between subjects, in fitting coordinates: {spreads}." if spreads else ""
+        yield Section("priors", "Priors", text, table=result.model.parameters[["name", "prior"]])
+    if len(dropped := result.trials.dropped):
+        totals = dropped.groupby("reason", as_index=False).agg(
+            trials=("trials", "sum"), subjects=("subject", "size")
+        )
+        yield Section("left_out", "Rows left out", table=totals, data=dropped)

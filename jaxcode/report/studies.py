@@ -17,7 +17,6 @@ from jaxcode.inference.results import Result
 from jaxcode.models.model import Model
 from jaxcode.report.drawing import (
     COLOURS,
-    STYLE,
     bars,
     legend,
     lines,
@@ -33,7 +32,7 @@ MOST_BARS = 20
 MOST_TRIALS = 2000
 
 
-@styled(STYLE)
+@styled
 def plot_ranking(
     names: Sequence[str], values: pd.Series, errors: pd.Series | None, label: str
 ) -> Figure:
@@ -45,7 +44,7 @@ def plot_ranking(
     return figure
 
 
-@styled(STYLE)
+@styled
 def plot_slopes(local: xr.Dataset, name: str) -> Figure:
     """The change in a curve for a proportional change in each parameter that moves it most."""
     change = local["derivative"] * xr.where(local["at"] == 0, 1, local["at"])
@@ -63,7 +62,7 @@ def plot_slopes(local: xr.Dataset, name: str) -> Figure:
     return figure
 
 
-@styled(STYLE)
+@styled
 def plot_plan(table: pd.DataFrame) -> Figure:
     table = table.assign(
         parameter=level_names(table), size=table["subjects"].map("{} subjects".format)
@@ -88,7 +87,8 @@ def _target(information: Information, name: str, se: float) -> str:
     )
     return (
         f"A standard error of {se:g} for {name} needs {needed['subjects']:,.0f} subjects with "
-        f"{information.trials:,.0f} trials each; with {len(information.by_subject)} subjects, {other} will do."
+        f"{information.trials:,.0f} trials each; with {len(information.by_subject)} subjects, "
+        f"{other} will do."
     )
 
 
@@ -115,8 +115,8 @@ def sensitivity_page(
         *wanted,
     ]
     text = (
-        f"Mean squared derivatives over {over}, scaled by each parameter's spread, ± their standard "
-        "errors. Over the priors each is an upper bound on the total Sobol index."
+        f"Mean squared derivatives over {over}, scaled by each parameter's spread, ± their "
+        "standard errors. Over the priors each is an upper bound on the total Sobol index."
     )
     figure = plot_ranking(level_names(ranking), ranking["importance"], ranking["se"], "importance")
     sections = [Section("global", "Global sensitivity", text, figure, ranking)]
@@ -155,8 +155,7 @@ def sensitivity_page(
     )
     alike = not information.levels["spread"].any()
     text = (
-        "Subjects are taken to be alike; give --spread, or plan from a posterior, to let them differ."
-        * alike
+        "Subjects are taken to be alike. Give --spread, or use a posterior, if they differ." * alike
     )
     planned = plan(information)
     sections.append(Section("plan", "Planning", text, plot_plan(planned), data=planned))
@@ -173,7 +172,7 @@ def sensitivity_page(
     )
 
 
-@styled(STYLE)
+@styled
 def plot_recovery(recovery: Recovery) -> Figure:
     runs = recovery.runs.assign(parameter=level_names(recovery.runs))
     figure, axes = panels(list(runs["parameter"].unique()), height=1.7)
@@ -185,7 +184,7 @@ def plot_recovery(recovery: Recovery) -> Figure:
     return figure
 
 
-@styled(STYLE)
+@styled
 def plot_confusion(table: pd.DataFrame) -> Figure:
     figure, (axes,) = panels([""], height=3.4)
     axes.pcolormesh(table.to_numpy(), cmap="Blues", vmin=0, vmax=1.3)

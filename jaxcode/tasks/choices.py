@@ -15,7 +15,7 @@ ByTrial = Float[Array, " trial"]
 
 
 class AbstractBinary(eqx.Module):
-    lapse: eqx.AbstractVar[Float[Array, ""] | None]
+    lapse: Float[Array, ""] | None = eqx.field(kw_only=True, default=None)
 
     @abc.abstractmethod
     def attended(self, first: Array | float) -> ByTrial:
@@ -34,7 +34,6 @@ class AbstractBinary(eqx.Module):
 
 class Probit(AbstractBinary):
     z: ByTrial
-    lapse: Float[Array, ""] | None = None
 
     def attended(self, first: Array | float) -> ByTrial:
         return log_ndtr((2 * first - 1) * self.z)
@@ -42,7 +41,6 @@ class Probit(AbstractBinary):
 
 class Binary(AbstractBinary):
     log_probs: Float[Array, "2 trial"]
-    lapse: Float[Array, ""] | None = None
 
     def attended(self, first: Array | float) -> ByTrial:
         return jnp.where(first == 1, self.log_probs[1], self.log_probs[0])

@@ -38,7 +38,7 @@ class Decision(eqx.Module):
             mean = mean + self.bias.value
         if self.noise is not None:
             variance = variance + self.noise.value**2
-        return Probit(mean / jnp.sqrt(variance), value_of(self.lapse))
+        return Probit(mean / jnp.sqrt(variance), lapse=value_of(self.lapse))
 
 
 class Comparison(AbstractTask):
@@ -67,7 +67,7 @@ class Comparison(AbstractTask):
         variance, slope = jax.jvp(self.noise.variance, (x,), (jnp.ones_like(x),))
         return self.transform(x) + (1 - self.p.value) / 2 * slope, variance
 
-    def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+    def prepare(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         weights = item_weights(inputs["side"], self.decision.sums)
         if not isinstance(self.noise, PolynomialNoise):
             return {**inputs, "weights": weights}

@@ -1,7 +1,7 @@
 """Comparing two options, each seen by an exact observer with an exposure of its own."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -25,20 +25,21 @@ Pair = Float[Array, "2 trial"]
 
 
 class ExactComparison(AbstractTask):
-    """With `criterion`, the first option is judged against a fixed value."""
+    """A single option is judged against a criterion."""
 
     observers: tuple[Observer, ...]
     decision: Decision
+    options: tuple[str, ...] = eqx.field(static=True)
 
     shared_inputs: ClassVar[tuple[str, ...]] = ("time", "context")
     trials_at_once: ClassVar[int] = 1024
     block_overhead: ClassVar[int] = 256
 
-    def __init__(self, observer: Observer, decision: Decision, criterion: bool = False):
-        self.decision = decision
+    def __init__(self, observer: Observer, decision: Decision, options: Sequence[str]):
+        self.decision, self.options = decision, tuple(options)
         self.observers = tuple(
             map_parameters(lambda p, option=option: p.replace(option=option), observer)
-            for option in range(1 if criterion else 2)
+            for option in range(len(options))
         )
 
     def check(self, trials: Trials) -> None:
@@ -68,7 +69,7 @@ class ExactComparison(AbstractTask):
         if len(features["items"]) > len(decoded):
             several = jnp.abs(features["side"]).sum(0) > len(decoded)
             log_probs = jnp.where(several, self._several_items(decoded, features), log_probs)
-        return Binary(log_probs, value_of(self.decision.lapse)), status
+        return Binary(log_probs, lapse=value_of(self.decision.lapse)), status
 
     def _one_item_each(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         space, decision = decoded[0].space, dataclasses.replace(self.decision, lapse=None)
@@ -93,7 +94,7 @@ class ExactComparison(AbstractTask):
 
     def _several_items(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         weights = item_weights(features["side"], self.decision.sums)
-        mean, variance = -features["criterion"], 1e-18 * decoded[0].space.length ** 2
+        mean, variance = -features["criterion"], jnp.array(1e-18 * decoded[0].space.length ** 2)
         for each, sign in zip(decoded, (1, -1), strict=False):
             own = jnp.where(features["side"] == sign, weights, 0)
             values = each.space.from_unit(each.estimates)
@@ -103,6 +104,5 @@ class ExactComparison(AbstractTask):
         return log_ndtr(jnp.stack([-z, z]))
 
     def curves(self) -> Curves:
-        labels = ("first", "second") if len(self.observers) == 2 else ("",)
-        pairs = zip(self.observers, labels, strict=True)
+        pairs = zip(self.observers, self.options, strict=True)
         return {name: c for pair in pairs for name, c in observer_curves(*pair).items()}

@@ -105,7 +105,9 @@ class Search(AbstractTask):
         absent = jnp.full_like(scores[:1], self.absent_value.value / self.temperature.value)
         if self.answers == "present or absent":
             present = jax.nn.logsumexp(scores, axis=0, keepdims=True)
-            return Binary(jax.nn.log_softmax(jnp.vstack([absent, present]), axis=0), lapse), status
+            return Binary(
+                jax.nn.log_softmax(jnp.vstack([absent, present]), axis=0), lapse=lapse
+            ), status
         log_probs = jax.nn.log_softmax(jnp.vstack([scores, absent]), axis=0)
         always = jnp.ones_like(shown[:1])
         possible, best = jnp.vstack([shown, always]), jnp.vstack([best, ~always])

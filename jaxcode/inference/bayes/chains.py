@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ref import swap
 from jaxtyping import Array, Float
 from numpyro.infer.hmc import hmc
 from numpyro.infer.hmc_util import dual_averaging
@@ -89,7 +90,7 @@ def _chain(shared: tuple[Hierarchy, Geometry, Plan], lane: tuple[Array, Array]) 
             "n_steps": state.num_steps,
             "energy": state.energy,
             "acceptance_rate": state.accept_prob,
-            "failed_solves": jax.ref.swap(failures, ..., 0 * chain),
+            "failed_solves": swap(failures, ..., 0 * chain),
         }
 
     def iterate(i: Array, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:

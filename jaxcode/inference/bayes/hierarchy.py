@@ -55,7 +55,7 @@ class Hierarchy(eqx.Module):
         slots = [(n, e) for n, p in enumerate(parameters) for e in range(len(p.labels))]
         first = groups.drop_duplicates("name")
         self.sites = tuple(
-            Site(label, *slots[slot], tuple(np.flatnonzero(groups["name"] == label).tolist()))
+            Site(label, *slots[int(slot)], tuple(np.flatnonzero(groups["name"] == label).tolist()))
             for label, slot in zip(first["name"], first["slot"], strict=True)
         )
         owners = {site.label: parameters[site.parameter] for site in self.sites}

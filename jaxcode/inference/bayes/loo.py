@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
+from arviz_stats.base.array import array_stats
 from jaxtyping import Array, Float
 from scipy.special import logsumexp
 

@@ -87,7 +87,7 @@ class Posterior(Result):
 
     @property
     def contrasts(self) -> pd.DataFrame:
-        """Differences of group values between conditions, and the probability that each is above 0."""
+        """Differences of group values between conditions, and the probability of each above 0."""
         found = []
         for name, rows in self.rows[self.rows["level"] == "group"].groupby("name", sort=False):
             conditions = list(rows["condition"].items())
@@ -129,7 +129,9 @@ def build_tree(
     for name, own in rows.groupby(variable_names(rows), sort=False):
         conditions = tuple(rows["condition"][rows["name"] == own["name"].iloc[0]].unique())
         conditions = tuple(filter(None, conditions))
-        axes = {"subject": ("subject", trials.subjects)} if own["subject"].iloc[0] else {}
+        axes: dict[str, Any] = (
+            {"subject": ("subject", trials.subjects)} if own["subject"].iloc[0] else {}
+        )
         if own["condition"].iloc[0]:
             number = dimension_of.setdefault(conditions, len(dimension_of) + 1)
             axes["condition"] = (f"condition_{number}" if number > 1 else "condition", conditions)

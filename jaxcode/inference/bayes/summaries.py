@@ -18,6 +18,7 @@ from jaxcode.inference.levels import KEY
 from jaxcode.inference.predicting import predict
 from jaxcode.inference.problem import Problem
 from jaxcode.inference.search import Found
+from jaxcode.models.model import describe_prior
 from jaxcode.runtime import provenance
 
 CURVE_DRAWS = 400
@@ -61,6 +62,7 @@ def summarise(
         provenance=provenance(),
         tree=build_tree(rows, draws, stats, subjects.trials),
         checks={
+            "spread_prior": describe_prior(hierarchy.spread_prior),
             "chains": draws.shape[0],
             "draws": draws.shape[1],
             "max_r_hat": float(group["r_hat"].max()),

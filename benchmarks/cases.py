@@ -1,0 +1,38 @@
+"""A simulated experiment of any size for each task."""
+
+import numpy as np
+import pandas as pd
+
+import jaxcode as jc
+
+TASKS = ("comparison", "estimation", "search", "trace")
+OPTIONS = {
+    "comparison": "--model efficient --noise-nodes 3 --by prior --range 10 99.99",
+    "estimation": "--task estimation --period 180 --model bayesian",
+    "search": "--task search --items s --time time --model search",
+    "trace": "--task trace --items s --time time --model trace",
+}
+
+
+def case(task, subjects, each, seed=0):
+    """A model to fit, trials from subjects who differ by about 15%, and the column to split by."""
+    random, count = np.random.default_rng(seed), subjects * each
+    if task == "comparison":
+        trials = jc.analysis.averaging_experiment(subjects, each // 2, seed)
+        return jc.models.efficient(trials.range, 3), trials, "prior"
+    frame = pd.DataFrame({"subject": np.repeat(np.arange(subjects), each)})
+    if task == "estimation":
+        frame["stimulus"], layout = random.uniform(0, 180, count).round(2), {"period": 180}
+        name, truth = "bayesian", {"precision": 12, "p": 0.5}
+    else:
+        frame[["s1", "s2", "s3", "s4"]] = random.uniform(
+            [0.5, 0, 0, 0], [1, 0.6, 0.6, 0.6], (count, 4)
+        ).round(3)
+        frame["time"], frame["item"] = random.choice([0.4, 0.7, 1.1, 2.0], count), 1
+        name, layout, truth = task, {"items": "s", "time": "time"}, {"alpha": 1.5, "beta": 150}
+    design = jc.read_trials(frame, task=task, responses=False, **layout)
+    model = jc.models.for_trials(name, design)
+    typical = model.set(**truth).parameters.query("prior != 'fixed'")[["name", "value"]]
+    table = typical.merge(pd.Series(design.subjects, name="subject"), how="cross")
+    table["estimate"] = table["value"] * random.lognormal(0, 0.15, len(table)).clip(0.6, 1.6)
+    return model, jc.simulate(model, design, seed, parameters=table), None

@@ -1,0 +1,30 @@
+data {
+  int blocks;
+  int subjects;
+  array[blocks] int subject;
+  array[blocks] int prior;
+  array[blocks] vector[200] lead;
+  array[blocks] matrix[200, 5] slope;
+  array[blocks] matrix[200, 5] variance;
+  matrix[5, 3] to_fine;
+}
+parameters {
+  array[3] vector[3] log_noise;
+  real log_p;
+  vector<lower=0>[2] spread;
+  array[blocks] vector[3] noise_offset;
+  vector[subjects] p_offset;
+}
+model {
+  vector[subjects] half = (1 - exp(log_p + spread[2] * p_offset)) / 2;
+  for (c in 1:3) log_noise[c] ~ normal(log(89.99 / 4), 1.25);
+  log_p ~ normal(0, 0.75);
+  spread ~ gamma(2, 4);
+  p_offset ~ std_normal();
+  for (b in 1:blocks) {
+    vector[5] squared = square(to_fine * exp(log_noise[prior[b]] + spread[1] * noise_offset[b]));
+    noise_offset[b] ~ std_normal();
+    target += std_normal_lcdf((lead[b] + slope[b] * (half[subject[b]] * squared))
+                              .* inv_sqrt(variance[b] * squared) |);
+  }
+}

@@ -1,0 +1,63 @@
+"""The pooled analysis as a whole process, beside NumPy and SciPy from the same starts."""
+
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import jaxcode as jc
+from benchmarks.common import process, row, table
+from jaxcode.analysis.paper import fit_all
+
+
+def main(folder):
+    from benchmarks import replay
+    from jaxcode.runtime import count_cores
+
+    trials = jc.analysis.averaging_experiment()
+    trials.to_frame().to_csv(folder / "trials.csv", index=False)
+    with replay.recording() as calls:
+        fit_all(trials, "prior")
+    fits, ours = {}, {}
+    for problem, jobs, tolerance, _, optima in calls:
+        own = fits.setdefault(
+            problem, replay.spec(problem) | {"cells": replay.cells(problem), "starts": []}
+        )
+        own["starts"] += [job.start[: problem.sizes[0]] for job in jobs if tolerance > 1e-6]
+        ours[problem] = min([ours.get(problem, np.inf), *(each.loss for each in optima)])
+    work = replay.arrays(trials) | {"fits": list(fits.values()), "cores": count_cores()}
+    (folder / "work").write_bytes(pickle.dumps(work))
+    print(f"{len(fits)} models and orders, {sum(len(f['starts']) for f in fits.values())} starts")
+
+    table(
+        "Pooled analysis", "Seconds", "Peak MB", "Times jaxcode's first run", "Optima worse, better"
+    )
+    line = ("-m", "benchmarks.pooled", folder / "trials.csv")
+    _, first, memory = process(*line, cache=folder / "cache")
+    row("jaxcode, first run", first, memory, 1.0, "")
+    _, seconds, memory = process(*line, cache=folder / "cache")
+    row("jaxcode, compilations reused", seconds, memory, seconds / first, "")
+    for kind in ("summed", "item-by-item"):
+        losses, seconds, memory = process(
+            "-m", "benchmarks.peers.comparison", kind, folder / "work"
+        )
+        gap = np.array(losses) - list(ours.values())
+        row(
+            f"SciPy, {kind}",
+            seconds,
+            memory,
+            seconds / first,
+            f"{np.sum(gap > 0.01)}, {np.sum(gap < -0.01)}",
+        )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        print(
+            [each.bic for each in fit_all(jc.read_trials(sys.argv[1], range=(10, 99.99)), "prior")]
+        )
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            main(Path(name))

@@ -1,0 +1,100 @@
+"""On one core: ranking the dynamics' parameters beside SALib, and recovery beside a SciPy loop."""
+
+from benchmarks.common import one_core, row, table, timed
+
+one_core()
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from scipy.optimize import minimize
+
+import jaxcode as jc
+from benchmarks import replay
+from benchmarks.peers import comparison
+from jaxcode.analysis.probes import probe
+
+RANGES = {"alpha": (0.5, 2), "beta": (250, 750), "tau": (0.8, 1.25), "prior_odds": (2.5, 3.5)}
+SEEDS = range(10)
+
+
+def stable(rank):
+    """The fewest points at which ten seeds give one ranking, that ranking, and one run's time."""
+    for points in 2 ** np.arange(4, 15):
+        rank(int(points), 0)
+        rankings, seconds = zip(*(timed(rank, int(points), seed) for seed in SEEDS), strict=True)
+        if len(set(rankings)) == 1:
+            break
+    return int(points), ", ".join(rankings[0]), float(np.median(seconds))
+
+
+def ranking():
+    model = jc.models.search(times=(2.5,), lapse=False).fix(temperature=1).free("tau", "prior_odds")
+    model = model.with_priors(
+        **{name: dist.Uniform(*map(float, ends)) for name, ends in RANGES.items()}
+    )
+
+    def ours(points, seed):
+        return tuple(
+            jc.analysis.global_sensitivity(model, "precision", points=points, seed=seed)["name"]
+        )
+
+    table("A stable ranking", "Base points", "Ranking", "Seconds")
+    row("jaxcode", *stable(ours))
+    try:
+        from SALib.analyze import sobol as analysis
+        from SALib.sample import sobol as design
+    except ImportError:
+        return print("SALib is skipped: it is not installed.")
+    function = probe(model, None, "precision", None, with_fixed=False).function
+    evaluate = jax.jit(lambda points: jax.lax.map(lambda x: function(x), points))
+    problem = {"num_vars": len(RANGES), "names": list(RANGES), "bounds": list(RANGES.values())}
+
+    def theirs(points, seed):
+        curves = np.asarray(
+            evaluate(design.sample(problem, points, calc_second_order=False, seed=seed))
+        )
+        # SALib's own estimator, without its bootstrap, summed over the curve as jaxcode's is.
+        a, _, mixed, _ = zip(
+            *(analysis.separate_output_values(y, 4, points, False) for y in curves.T), strict=True
+        )
+        totals = ((np.array(a)[..., None] - np.array(mixed)) ** 2).sum((0, 1))
+        return tuple(np.array(problem["names"])[np.argsort(-totals)])
+
+    row("SALib", *stable(theirs))
+
+
+def recovery():
+    design = jc.analysis.averaging_design(subjects=1, trials=200)
+    model = jc.models.noise(design.range, 3).set(noise=np.ptp(design.range) / 4)
+    first = timed(jc.analysis.recover, model, design, runs=1000)[1]
+    with replay.recording() as calls:
+        seconds = timed(jc.analysis.recover, model, design, runs=1000)[1]
+    spent, ours, theirs = 0, {}, {}
+    for problem, jobs, tolerance, _, optima in calls:
+        work, spec = replay.arrays(problem.trials), replay.spec(problem)
+        for job, optimum in zip(jobs, optima, strict=True):
+            key = (problem, job.unit)
+            ours[key] = min(ours.get(key, np.inf), optimum.loss)
+            if tolerance > 1e-6:
+                cells = comparison.cells_of(work, spec, replay.cells(problem, job.unit))
+                found, own = timed(
+                    minimize, comparison.objective, job.start[:3], (cells, None, False), "L-BFGS-B"
+                )
+                spent, theirs[key] = spent + own, min(theirs.get(key, np.inf), found.fun)
+    gap = np.array([theirs[key] - ours[key] for key in ours])
+    table("1,000 recovery fits", "Compile s", "Run s", "Times jaxcode's", "Optima worse, better")
+    row("jaxcode, with simulation and standard errors", first - seconds, seconds, 1.0, "")
+    row(
+        "SciPy, finite differences, fits alone",
+        "",
+        spent,
+        spent / seconds,
+        f"{np.sum(gap > 0.01)}, {np.sum(gap < -0.01)}",
+    )
+
+
+if __name__ == "__main__":
+    np.seterr(all="ignore")
+    ranking()
+    recovery()

@@ -1,0 +1,104 @@
+"""Every command and public function on a small input and a large one, first and later.
+
+Name parts to run only those: commands, functions, limits.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import jaxcode as jc
+from benchmarks.cases import OPTIONS, case
+from benchmarks.common import process, row, table, timed
+
+SIZES = {"small": (5, 174), "large": (331, 446)}
+"""Subjects, and trials for each. The large input is ten times the built-in experiment."""
+COMMANDS = {
+    "analyze": "analyze {data}",
+    "fit": "fit {data} " + OPTIONS["comparison"],
+    "fit --per-subject": "fit {data} --per-subject --map " + OPTIONS["comparison"],
+    "compare": "compare {data} --model constant --model noise:noise_nodes=3",
+    "select": "select {folder}/compare/evidence.csv",
+    "predict": "predict {folder}/fit {data}",
+    "simulate": "simulate {folder}/fit",
+    "sensitivity": "sensitivity {folder}/fit",
+    "recover": "recover {folder}/fit --runs 4",
+    "sample": "sample {data} " + OPTIONS["comparison"],
+}
+
+
+def command(line, out, cache=None):
+    return process("-m", "jaxcode", *line.split(), "--out", out, "--overwrite", cache=cache)[1:]
+
+
+def commands(folder):
+    table("Command", "Small: first s", "Small: later s", "Large: first s", "Large: peak MB")
+    for size, shape in SIZES.items():
+        (folder / size).mkdir()
+        case("comparison", *shape)[1].to_frame().to_csv(folder / size / "t.csv", index=False)
+    for name, line in COMMANDS.items():
+        runs = [
+            command(
+                line.format(data=folder / size / "t.csv", folder=folder / size),
+                folder / size / name,
+                folder / name,
+            )
+            for size in ("small", "small", "large")
+        ]
+        row(name, runs[0][0], runs[1][0], *runs[2])
+    row(
+        "dynamics",
+        *(command("dynamics", folder / "out", folder / "cache")[0] for _ in range(2)),
+        "",
+        "",
+    )
+
+
+def functions(folder):
+    found = {}
+    for shape in SIZES.values():
+        model, trials, by = case("comparison", *shape)
+        trials.to_frame().to_csv(folder / "t.csv", index=False)
+        for name, call in _calls(model, trials, by, folder):
+            found.setdefault(name, []).extend(timed(call)[1] for _ in range(2))
+    table("Function", "Small: first s", "Small: later s", "Large: first s", "Large: later s")
+    for name, seconds in found.items():
+        row(name, *(f"{each:.2f}" for each in seconds))
+
+
+def _calls(model, trials, by, folder):
+    yield "read_trials", lambda: jc.read_trials(folder / "t.csv")
+    yield "fit", lambda: jc.fit(model, trials, by)
+    fit = jc.fit(model, trials, by)
+    yield "cross_validate", lambda: jc.cross_validate(model, trials, by)
+    yield "sample_prior", lambda: jc.sample_prior(model, trials, by)
+    yield "save", lambda: jc.save(fit, folder / "r.nc")
+    yield "load", lambda: jc.load(folder / "r.nc")
+    for function in (jc.predict, jc.simulate, jc.replicate):
+        yield function.__name__, lambda function=function: function(fit)
+    for name in (
+        *("choice_curve", "decision_weights", "performance_ratios", "magnitude_effect"),
+        *("implied_prior", "thresholds", "predictive_checks", "identifiability"),
+        *("local_sensitivity", "stimulus_sensitivity", "global_sensitivity"),
+    ):
+        yield name, lambda name=name: getattr(jc.analysis, name)(fit)
+    yield "result_page", lambda: jc.report.result_page(fit).write(folder / "page")
+
+
+def limits(folder):
+    table("fit", "Trials", "Seconds", "Peak MB")
+    sizes = [("comparison", 250), ("comparison", 2500), ("estimation", 250), ("search", 250)]
+    for task, subjects in sizes:
+        case(task, subjects, 400)[1].to_frame().to_csv(folder / "t.csv", index=False)
+        row(
+            task,
+            f"{400 * subjects:,}",
+            *command(f"fit {folder / 't.csv'} {OPTIONS[task]}", folder / "out"),
+        )
+
+
+if __name__ == "__main__":
+    for part in (commands, functions, limits):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            with tempfile.TemporaryDirectory() as name:
+                part(Path(name))

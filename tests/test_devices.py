@@ -1,0 +1,117 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from helpers import Line, line_trials
+
+import jaxcode as jc
+from jaxcode.inference import optimise
+from jaxcode.inference.bayes import chains
+
+TESTS = str(Path(__file__).parent)
+
+
+def study(**where):
+    trials = line_trials(subjects=6, each=30, spread=0.3)
+    fits = {"free": jc.fit(Line(), trials), "split": jc.fit(Line(), trials, "half")}
+    return {
+        "fits": jc.fit(Line(), trials, per_subject=True).parameters["estimate"].to_numpy(float),
+        "folds": jc.compare(fits, **where).evidence.to_numpy(),
+        "recovery": jc.analysis.recover(Line(), trials, runs=8, **where)
+        .runs["estimate"]
+        .to_numpy(),
+        "draws": jc.sample(Line(), trials, draws=30, max_draws=30, **where).draws,
+    }
+
+
+@pytest.fixture(scope="module")
+def here():
+    return study()
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = dict(host="127.0.0.1", dashboard_address=None, env={"PYTHONPATH": TESTS})
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def assert_agree(one, other):
+    for name in one:
+        np.testing.assert_allclose(one[name], other[name], rtol=1e-5, err_msg=name)
+
+
+def test_two_devices_agree_with_one(here, tmp_path):
+    code = "import sys, jax, numpy, test_devices; assert jax.device_count() == 2; "
+    code += "numpy.savez(sys.argv[1], **test_devices.study())"
+    environment = os.environ | {
+        "JAX_NUM_CPU_DEVICES": "2",
+        "JAX_PLATFORMS": "cpu",
+        "PYTHONPATH": TESTS,
+    }
+    subprocess.run(
+        [sys.executable, "-c", "import jaxcode.runtime; " + code, tmp_path / "two.npz"],
+        env=environment,
+        check=True,
+    )
+    assert_agree(here, np.load(tmp_path / "two.npz"))
+
+
+def test_a_cluster_agrees_with_one_machine(here, client):
+    assert_agree(here, study(client=client))
+
+
+def test_a_killed_worker_loses_nothing(client, tmp_path):
+    trials, victim = line_trials(each=20_000), next(iter(client.run(os.getpid).values()))
+
+    def kill():
+        while not list(tmp_path.glob("*.npz")):
+            time.sleep(0.01)
+        os.kill(victim, 9)
+
+    (killer := threading.Thread(target=kill, daemon=True)).start()
+    found = jc.analysis.recover(Line(), trials, runs=40, client=client, resume=tmp_path)
+    killer.join()
+    np.testing.assert_allclose(
+        found.runs["estimate"], jc.analysis.recover(Line(), trials, runs=40).runs["estimate"]
+    )
+
+
+def test_chunks_neither_transfer_nor_recompile(monkeypatch):
+    calls = {}
+
+    def guard(module):
+        compiled = module._advance
+        compiled.clear_cache()
+
+        def guarded(*arguments):
+            with jax.transfer_guard("disallow"):
+                found = compiled(*arguments)
+            calls.setdefault(module, []).append(compiled._cache_size())
+            return found
+
+        monkeypatch.setattr(module, "_advance", guarded)
+
+    guard(optimise), guard(chains)
+    monkeypatch.setattr(optimise, "EVALUATIONS_A_CHUNK", 3)
+    jc.sample(Line(), line_trials(subjects=6, each=30), draws=200, max_draws=200)
+    assert [(len(sizes) > 5, max(sizes)) for sizes in calls.values()] == [(True, 1)] * 2
+
+
+def test_compilations_do_not_grow_with_the_subjects():
+    counts = []
+    for subjects in (5, 50):
+        optimise._advance.clear_cache()
+        jc.cross_validate(Line(), line_trials(subjects, each=30))
+        counts.append(optimise._advance._cache_size())
+    assert counts == [2, 2]

@@ -1,0 +1,169 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from helpers import (
+    assert_derivatives_match_differences,
+    assert_recovered,
+    estimation_trials,
+    reference,
+)
+from scipy.special import ndtr
+
+import jaxcode as jc
+from jaxcode.inference.curvature import measure
+from jaxcode.inference.problem import Problem
+
+SPACE = (10, 99.99)
+
+
+def test_densities_match_the_reference():
+    table = reference("estimation_density")
+    for decoder, known in table.groupby("decoder"):
+        known = known.assign(cell=known.groupby(["precision", "motor_sd"]).ngroup())
+        trials = jc.read_trials(known, task="estimation", response="response", range=SPACE)
+        values = (
+            known.rename(columns={"motor_sd": "motor_noise", "cell": "subject"})
+            .groupby("subject")
+            .first()
+        )
+        model = jc.models.bayesian(SPACE, prior="upward", decoder=decoder, lapse=False).fix(p=0.7)
+        for cell, own in values.iterrows():
+            rows = (known["cell"] == cell).to_numpy()
+            found = jc.predict(model.set(**own[["precision", "motor_noise"]]), trials[rows])
+            np.testing.assert_allclose(
+                found["log_likelihood"], known["log_density"][rows], atol=0.005, rtol=0
+            )
+
+
+@pytest.mark.parametrize(
+    "layout, responses",
+    [
+        ({"range": (1, 100), "scale": "log", "resolution": 1}, np.arange(1.0, 149)),
+        ({"period": 180}, np.arange(0.25, 180, 0.5)),
+    ],
+)
+def test_densities_sum_to_one_and_match_simulations(layout, responses):
+    trials = estimation_trials(np.full(len(responses), 20.0), responses, **layout)
+    model = jc.models.for_trials("bayesian", trials).set(lapse=0.1)
+    step, found = responses[1] - responses[0], jc.predict(model, trials)
+    below = np.cumsum(np.exp(found["log_likelihood"])) * step
+    assert below.iloc[-1] == pytest.approx(1, abs=2e-3)
+    drawn = jc.replicate(model, trials, 100).ravel()
+    assert np.abs(below - np.mean(drawn[:, None] <= responses + step / 2, axis=0)).max() < 0.012
+
+
+def test_narrow_motor_noise_on_a_circle_matches_the_von_mises_measurement():
+    responses = np.arange(150.0, 210, 3) % 180
+    trials = estimation_trials(np.full(20, 179.0), responses, period=180)
+    model = jc.models.for_trials("flat", trials, lapse=False).set(precision=8, motor_noise=0.01)
+    exact = scipy.stats.vonmises.logpdf(np.radians(2 * (responses - 179)), 8) + np.log(np.pi / 90)
+    np.testing.assert_allclose(jc.predict(model, trials)["log_likelihood"], exact, atol=0.002)
+
+
+def test_degrees_and_radians_agree_up_to_the_jacobian():
+    design = estimation_trials(np.random.default_rng(0).uniform(0, 180, 300), period=180)
+    degrees = jc.simulate(jc.models.for_trials("flat", design), design)
+    radians = estimation_trials(
+        np.radians(degrees.stimuli) - np.pi, np.radians(degrees.response), period=np.pi
+    )
+    one, other = (jc.fit(jc.models.for_trials("flat", t), t, starts=2) for t in (degrees, radians))
+    assert other.log_likelihood - one.log_likelihood == pytest.approx(
+        300 * np.log(180 / np.pi), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("decoder", ["mean", "loss"])
+def test_derivatives_match_differences(decoder):
+    random = np.random.default_rng(0)
+    design = estimation_trials(random.uniform(20, 90, 30), range=SPACE)
+    model = jc.models.for_trials("bayesian", design, decoder=decoder)
+    assert_derivatives_match_differences(
+        model, design.with_response(design.stimuli + random.normal(0, 6, 30))
+    )
+
+
+def test_derivatives_are_finite_at_the_edges():
+    trials = estimation_trials([10, 50, 99.99], [12, 55, 95], range=SPACE)
+    for precision in (1e-12, 800, 1e5):
+        model = (
+            jc.models.for_trials("bayesian", trials, prior="upward")
+            .set(precision=precision)
+            .fix(lapse=0)
+        )
+        found = measure(problem := Problem(model.task, trials), np.zeros((1, problem.width)))
+        assert all(np.isfinite(part).all() for part in found)
+
+
+def test_a_fit_refines_its_grid_until_doubling_changes_nothing():
+    design = estimation_trials(np.random.default_rng(0).uniform(15, 95, 1000), range=SPACE)
+    model = jc.models.for_trials("bayesian", design, prior="upward", lapse=False, grid=32).fix(
+        p=0.7, motor_noise=0.5
+    )
+    trials = jc.simulate(model.set(precision=1000), design)
+    fit = jc.fit(model, trials, starts=2)
+    assert fit.model.refinements > 0
+    assert_recovered(fit, precision=1000)
+    finer = fit.model.refined().set(precision=fit.parameters["estimate"][0])
+    assert jc.predict(finer, trials)["log_likelihood"].sum() == pytest.approx(
+        fit.log_likelihood, abs=0.01
+    )
+
+
+def test_prior_encoder_and_loss_need_several_noise_levels():
+    random = np.random.default_rng(0)
+    levels = {"low": 15, "middle": 80, "high": 600}
+    columns = {"level": np.resize(list(levels), 24_000)}
+    design = estimation_trials(random.uniform(12, 98, 24_000), columns=columns, range=SPACE)
+    model = jc.models.for_trials("bayesian", design, decoder="loss", lapse=False).fix(motor_noise=2)
+    truth = dict(prior_mean=45, prior_sd=22, p=1.5, q=3)
+    rows = [(k, "", x) for k, x in truth.items()] + [("precision", k, x) for k, x in levels.items()]
+    values = pd.DataFrame(rows, columns=["name", "condition", "estimate"])
+    trials = jc.simulate(model, design, parameters=values, by="precision:level")
+    assert_recovered(jc.fit(model, trials, "precision:level", starts=1), **truth)
+    one = jc.fit(model, trials[trials.condition("level") == "high"], starts=1)
+    assert any("trade off" in text for text in one.warnings)
+
+
+def pairs(count, **columns):
+    x = np.random.default_rng(0).uniform(30, 70, (count, 2))
+    frame = pd.DataFrame(x, columns=["red", "green"]).assign(**columns)
+    return x, jc.read_trials(
+        frame, range=SPACE, responses=False, **({"time": "t"} if "t1" in columns else {})
+    )
+
+
+def test_equally_precise_options_follow_the_closed_form():
+    x, trials = pairs(50, t1=0.5, t2=0.5)
+    model = jc.models.for_trials("bayesian", trials, prior="upward", precision="linear").set(
+        alpha=120
+    )
+    code = ((x - 10) / 89.99) ** 2
+    expected = ndtr((code[:, 0] - code[:, 1]) * np.sqrt(30))
+    np.testing.assert_allclose(jc.predict(model, trials)["predicted"], expected, atol=2e-4)
+
+
+def test_several_items_use_the_exact_moments():
+    frame = pd.DataFrame({"red1": [30], "red2": 80, "green1": 50})
+    trials = jc.read_trials(frame, range=SPACE, responses=False)
+    model = jc.models.for_trials("bayesian", trials, prior="upward")
+    known = jc.analysis.observer_profile(model, [30, 80, 50])[:3]
+    weights = np.array([0.5, 0.5, -1])
+    z = weights @ (known["x"] + known["bias"]) / np.linalg.norm(weights * known["variability"])
+    assert jc.predict(model, trials)["predicted"][0] == pytest.approx(ndtr(z), abs=1e-4)
+
+
+def test_one_precision_a_contrast_is_shared_by_both_options():
+    random = np.random.default_rng(1)
+    _, design = pairs(
+        8000, **{f"contrast{i}": random.choice(["low", "high"], 8000) for i in (1, 2)}
+    )
+    model = jc.models.for_trials("bayesian", design, prior="upward", encoder="linear")
+    values = pd.DataFrame(
+        {"name": "precision", "condition": ["high", "low"], "estimate": [300, 30]}
+    )
+    trials = jc.simulate(model, design, parameters=values, by="precision:contrast")
+    found = jc.fit(model, trials, "precision:contrast", starts=2).parameters.query("not fixed")
+    assert list(found["condition"]) == ["high", "low"]
+    assert (np.abs(found["estimate"] - [300, 30]) < 3 * found["se"]).all()
+    assert (found["se"] < 0.15 * found["estimate"]).all()

@@ -1,0 +1,107 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.optimize
+from helpers import estimation_trials, reference
+
+import jaxcode as jc
+from jaxcode.analysis import observer_profile
+from jaxcode.observers.encoders import AbstractEncoder
+
+SPACE = (10, 99.99)
+
+
+def upward(decoder="mean", **settings):
+    return jc.models.bayesian(SPACE, prior="upward", decoder=decoder, **settings).fix(p=0.7)
+
+
+def test_interval_observers_match_the_reference():
+    for (precision, decoder), known in reference("observer_interval").groupby(
+        ["precision", "decoder"]
+    ):
+        found = observer_profile(upward(decoder).fix(precision=precision), known["stimulus"])
+        np.testing.assert_allclose(found["x"] + found["bias"], known["mean"], atol=0.005, rtol=0)
+        np.testing.assert_allclose(found["variability"], known["sd"], atol=0.005, rtol=0)
+
+
+def test_circular_observers_match_the_reference():
+    model = jc.models.bayesian((0, 180, "circular")).fix(p=0)
+    for precision, known in reference("observer_circle").groupby("precision"):
+        found = observer_profile(model.fix(precision=precision), known["stimulus"])
+        np.testing.assert_allclose(
+            found[["bias", "variability"]], known[["bias", "sd"]], atol=0.005, rtol=0
+        )
+
+
+@pytest.mark.parametrize(
+    "decoder, c", [("mode", 0.25), ("median", 0.75), ("mean", 1), ("loss", 1.5)]
+)
+def test_bias_approaches_the_small_noise_formula(decoder, c):
+    model = upward(decoder, grid=256)
+    model = model.fix(q=4) if decoder == "loss" else model
+    t, power, errors = np.array([0.5, 0.7]), 1 / 1.7, []
+    for precision in (200, 3000):
+        information = precision * ((1 + power) * t**power) ** 2
+        attraction = 89.99 / (t * information)
+        expected = attraction * (1 - 2 * power * c)
+        found = observer_profile(model.fix(precision=precision), 10 + 89.99 * t)
+        np.testing.assert_allclose(found["small_noise_bias"], expected, rtol=1e-4)
+        errors.append(np.abs(found["bias"] / expected - 1).max())
+    assert errors[1] < min(0.02, errors[0])
+    np.testing.assert_allclose(found["attraction"], attraction, rtol=0.02)
+    np.testing.assert_allclose(found["threshold"], 0.9539 * 89.99 / np.sqrt(information), rtol=0.01)
+
+
+@pytest.mark.parametrize("scale", ["linear", "circular"])
+def test_a_general_loss_is_minimised(scale):
+    model = jc.models.bayesian(
+        (0, 1, scale), prior="normal", encoder="linear", decoder="loss", grid=128
+    )
+    decoded = model.fix(prior_mean=0.3, prior_sd=0.15, q=3.3).task.observer.decode(
+        2.0 if scale == "circular" else 20.0
+    )
+    t = (np.arange(4000) + 0.5) / 4000
+    for node in (50, 64, 75):
+        r = float(decoded.measurements[node])
+        if scale == "circular":
+            posterior = np.exp(
+                2 * np.cos(2 * np.pi * (r - t)) + np.cos(2 * np.pi * (t - 0.3)) / (0.3 * np.pi) ** 2
+            )
+        else:
+            posterior = np.exp(-10 * (r - t) ** 2 - (t - 0.3) ** 2 / 0.045)
+
+        def loss(estimate, posterior=posterior):
+            error = np.sin(np.pi * (t - estimate)) if scale == "circular" else t - estimate
+            return posterior @ np.abs(error) ** 3.3
+
+        exact = scipy.optimize.minimize_scalar(loss, bounds=(0.1, 0.8)).x
+        assert decoded.estimates[node] == pytest.approx(exact, abs=2e-4)
+
+
+def test_priors_by_name_table_and_function_agree():
+    def profile(prior):
+        model = jc.models.bayesian(SPACE, prior=prior).fix(p=0.7)
+        return observer_profile(model, [30, 80]).drop(columns="condition")
+
+    table = jc.read_prior(pd.DataFrame({"stimulus": SPACE, "density": [0, 5]}))
+    for other in (table, lambda x: x - 10):
+        pd.testing.assert_frame_equal(profile("upward"), profile(other), rtol=1e-6)
+
+
+def test_a_tabulated_prior_follows_the_condition():
+    rows = {"stimulus": SPACE * 2, "density": [0, 1, 1, 0], "block": ["up", "up", "down", "down"]}
+    model = jc.models.bayesian(SPACE, prior=jc.read_prior(pd.DataFrame(rows)), encoder="linear")
+    trials = estimation_trials([54.995] * 2, columns={"block": ["up", "down"]}, range=SPACE)
+    up, down = jc.predict(model, trials)["predicted"] - 54.995
+    assert up > 1
+    assert down == pytest.approx(-up)
+
+
+def test_an_encoder_of_ones_own_is_used():
+    class Weber(AbstractEncoder):
+        def log_slope(self, x, space, prior):
+            return -jnp.log(x)
+
+    found = observer_profile(jc.models.bayesian(SPACE, encoder=Weber()).fix(precision=50), [20, 40])
+    np.testing.assert_allclose(found["fisher_information"], 50 / (found["x"] * np.log(9.999)) ** 2)

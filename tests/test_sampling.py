@@ -1,0 +1,202 @@
+import dataclasses
+import threading
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+import scipy.stats
+from helpers import Line, line_trials
+from scipy.special import logsumexp
+
+import jaxcode as jc
+from jaxcode.inference.bayes import sampler, sketches
+from jaxcode.runtime import count_cores
+
+KNOWN_SCATTER = jc.models.Model(Line()).fix(scatter=0.5)
+
+
+@pytest.fixture(scope="module")
+def trials():
+    return line_trials(subjects=8, each=15, spread=0.6)
+
+
+@pytest.fixture(scope="module")
+def posterior(trials):
+    return jc.sample(KNOWN_SCATTER, trials)
+
+
+def integrated(trials):
+    """The log posterior of the group's slope and spread on a grid, with subjects summed out."""
+    x, y, subject = trials.inputs["x"], trials.response, trials.subject_index
+    weight = np.bincount(subject, x * x)
+    own, variance = np.bincount(subject, x * y) / weight, 0.25 / weight
+    mean, spread = np.meshgrid(np.linspace(-1, 5, 300), np.linspace(0.005, 4, 400))
+    sd = np.sqrt(variance + spread[..., None] ** 2)
+    log_density = scipy.stats.norm.logpdf(own, mean[..., None], sd).sum(-1)
+    log_density += scipy.stats.norm.logpdf(mean, 1, 2) + scipy.stats.gamma.logpdf(
+        spread / 2, 2, scale=0.25
+    )
+    constant = -np.sum((y - own[subject] * x) ** 2) / 0.5 + np.log(variance).sum() / 2
+    return mean, spread, log_density + constant - len(x) * np.log(0.5 * np.sqrt(2 * np.pi))
+
+
+def test_the_posterior_matches_numerical_integration(posterior, trials):
+    assert posterior.converged
+    *grids, log_density = integrated(trials)
+    weights = np.exp(log_density - logsumexp(log_density))
+    for grid, (_, row) in zip(grids, posterior.parameters[:2].iterrows(), strict=True):
+        mean = np.sum(weights * grid)
+        sd = np.sqrt(np.sum(weights * (grid - mean) ** 2))
+        assert abs(row["estimate"] - mean) < 4 * sd / np.sqrt(row["ess_bulk"])
+        assert row["se"] == pytest.approx(sd, rel=0.12)
+
+
+def test_loo_matches_leaving_each_trial_out(posterior, trials):
+    found = jc.loo(posterior)
+    assert found.shape == (120, 2)
+    whole = logsumexp(integrated(trials)[2])
+    for trial in range(0, 120, 17):
+        exact = whole - logsumexp(integrated(trials[np.arange(120) != trial])[2])
+        assert found["elpd"][trial] == pytest.approx(exact, abs=0.06)
+    assert jc.with_log_likelihood(posterior)["log_likelihood/response"].shape[2] == 120
+
+
+def test_a_bad_pareto_k_is_reported(trials):
+    x, y = trials.inputs["x"].copy(), trials.response.copy()
+    x[0], y[0] = 30, -30
+    odd = jc.sample(KNOWN_SCATTER, dataclasses.replace(trials, inputs={"x": x}, response=y))
+    assert "Pareto k" in " ".join(jc.report.result_page(odd, loo=jc.loo(odd)).cautions)
+
+
+def test_a_new_subject_gets_the_populations_prediction(posterior):
+    newcomer = line_trials(subjects=9, each=15)[120:]
+    slopes = jc.predict(posterior, newcomer, draws=2000)["predicted"] / newcomer.inputs["x"]
+    np.testing.assert_allclose(slopes, posterior.parameters["estimate"][0], atol=0.06)
+
+
+def test_a_posterior_survives_saving(posterior, tmp_path):
+    jc.save(posterior, tmp_path / "p.nc")
+    loaded = jc.load(tmp_path / "p.nc", model=KNOWN_SCATTER)
+    np.testing.assert_array_equal(loaded.draws, posterior.draws)
+    assert list(loaded.tree["posterior/subject"]) == [str(n) for n in range(8)]
+
+
+def test_a_subjects_parameter_moves_only_that_subjects_likelihood(trials):
+    hierarchy = jc.numpyro_model(KNOWN_SCATTER, trials)
+
+    def log_likelihood(offsets):
+        values = {"slope": np.array([1.5]), "spread": np.array([0.5]), "offsets": offsets}
+        site = numpyro.handlers.trace(numpyro.handlers.substitute(hierarchy, values)).get_trace()
+        return site["responses"]["fn"].log_factor
+
+    own = trials[trials.subject_index == 5]
+    before, after = (
+        scipy.stats.norm.logpdf(own.response, s * own.inputs["x"], 0.5).sum() for s in (1.5, 2.5)
+    )
+    assert log_likelihood(np.eye(8)[5]) - log_likelihood(np.zeros(8)) == pytest.approx(
+        after - before
+    )
+
+
+def test_the_change_of_coordinates_has_the_jacobian_it_claims():
+    random = np.random.default_rng(0)
+    roots = random.normal(size=(20, 2, 3, 3))
+    scale = np.array([[0.3, 1.0, 0.5], [0.7, 0.0, 0.2]])
+    sketch = sketches.fit_sketch(*random.normal(size=(2, 20, 2, 3)), roots @ roots.mT, scale)
+    assert sketch.pivot.any()
+    centre, offsets = random.normal(size=(2, 2, 3))
+    slopes, claimed = jax.jacfwd(
+        lambda z: sketches.deviations(sketch, centre, scale, z), has_aux=True
+    )(offsets)
+    assert claimed == pytest.approx(np.linalg.slogdet(slopes.reshape(6, 6))[1])
+
+
+def test_priors_hold_in_natural_units_with_no_data(trials):
+    model = jc.models.Model(Line()).with_priors(scatter=dist.Gamma(3.0, 2.0))
+    drawn = jc.sample_prior(model, trials).tree["posterior/scatter"].to_numpy().ravel()
+    assert scipy.stats.kstest(drawn, scipy.stats.gamma(3, scale=0.5).cdf).pvalue > 0.001
+    blind = dataclasses.replace(trials, inputs={"x": 0 * trials.inputs["x"]})
+    found = jc.sample(KNOWN_SCATTER.with_priors(slope=dist.Gamma(3.0, 2.0)), blind).parameters
+    np.testing.assert_allclose(found[["estimate", "se"]].iloc[0], [1.5, 0.866], rtol=0.12)
+
+
+def test_conditions_shared_parameters_and_contrasts():
+    trials = line_trials(subjects=6, each=40, spread=0.2)
+    steeper = trials.response + trials.inputs["x"] * (trials.condition("half") == "1")
+    found = jc.sample(Line(), trials.with_response(steeper), "slope:half", shared=["scatter"])
+    assert set(found.tree["posterior"].data_vars) == {
+        "slope",
+        "scatter",
+        "slope_spread",
+        "slope_subject",
+    }
+    contrast = found.contrasts.iloc[0]
+    assert contrast["lower"] < 1 < contrast["upper"]
+    assert contrast["probability"] > 0.99
+
+
+def test_a_run_that_fails_its_checks_says_so_first(trials):
+    short = jc.sample(KNOWN_SCATTER, trials, draws=20, max_draws=20)
+    assert not short.converged
+    assert repr(short).startswith("Do not trust")
+    assert jc.report.result_page(short).alarms
+
+
+def test_failed_solves_are_rejected_and_counted(trials):
+    class Fragile(Line):
+        def respond(self, features):
+            return super().respond(features)[0], (self.slope.value > 3) * 1
+
+    model = jc.models.Model(Fragile()).fix(scatter=0.5)
+    found = jc.sample(model, line_trials(8, 15, 0.6, seed=3), draws=100, max_draws=100)
+    assert found.checks["failed_solves"] > 0
+    assert found.tree["posterior/slope_subject"].max() <= 3
+    assert "could not be solved" in " ".join(found.warnings)
+
+
+def test_chains_run_side_by_side(trials, monkeypatch):
+    meeting, advance = threading.Barrier(min(2, count_cores()), timeout=120), sampler.advance
+
+    def meet(*job):
+        meeting.wait()
+        return advance(*job)
+
+    monkeypatch.setattr(sampler, "advance", meet)
+    assert jc.sample(KNOWN_SCATTER, trials, draws=20, max_draws=20).checks["chains"] == 4
+
+
+def test_an_interrupted_run_resumes_exactly_and_only_as_itself(
+    posterior, trials, tmp_path, monkeypatch
+):
+    advance, stretches = sampler.advance, []
+
+    def interrupted(*job):
+        if job[2].stretch == 6:
+            raise KeyboardInterrupt
+        return advance(*job)
+
+    monkeypatch.setattr(sampler, "advance", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jc.sample(KNOWN_SCATTER, trials, resume=tmp_path)
+    monkeypatch.setattr(
+        sampler, "advance", lambda *job: stretches.append(job[2].stretch) or advance(*job)
+    )
+    np.testing.assert_array_equal(
+        jc.sample(KNOWN_SCATTER, trials, resume=tmp_path).draws, posterior.draws
+    )
+    assert min(stretches) == 6
+
+    class Changed(Line):
+        def respond(self, features):
+            return super().respond({"x": 2 * features["x"]})
+
+    changed = jc.models.Model(Changed()).fix(scatter=0.5)
+    for model, own, seed in [
+        (changed, trials, 0),
+        (KNOWN_SCATTER, trials[1:], 0),
+        (KNOWN_SCATTER, trials, 1),
+    ]:
+        with pytest.raises(jc.InputError, match="cannot resume"):
+            jc.sample(model, own, seed=seed, resume=tmp_path)
