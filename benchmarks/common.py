@@ -9,6 +9,11 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+# A child inherits its parent's peak memory, so a small process stands between them.
+WATCH = (
+    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+)
 
 
 def one_core():
@@ -31,23 +36,25 @@ def process(*arguments, cache=None, python=sys.executable, **environment):
 
     It compiles afresh, unless `cache` is a folder of earlier compilations.
     """
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryDirectory() as empty:
         settings = {
             "JAX_COMPILATION_CACHE_DIR": str(cache or empty),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
             "OPENBLAS_NUM_THREADS": "1",
         }
-        start, words = time.perf_counter(), [python, *map(str, arguments)]
-        child = subprocess.Popen(
-            words, stdout=output, cwd=ROOT, env=os.environ | settings | environment
+        words = [sys.executable, "-c", WATCH, python, *map(str, arguments)]
+        done, seconds = timed(
+            subprocess.run,
+            words,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=ROOT,
+            env=os.environ | settings | environment,
         )
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds, code = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-        if code not in (0, 3):
-            raise RuntimeError(f"{' '.join(words)} failed")
-        output.seek(0)
-        last = output.read().splitlines()[-1]
-    return json.loads(last) if last[0] in "[{" else last, seconds, usage.ru_maxrss / 1024
+    if done.returncode not in (0, 3):
+        raise RuntimeError(f"{arguments} failed")
+    last, memory = done.stdout.splitlines()[-2:]
+    return json.loads(last) if last[0] in "[{" else last, seconds, int(memory) / 1024
 
 
 def table(*header):

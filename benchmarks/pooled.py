@@ -39,18 +39,12 @@ def main(folder):
     row("jaxcode, first run", first, memory, 1.0, "")
     _, seconds, memory = process(*line, cache=folder / "cache")
     row("jaxcode, compilations reused", seconds, memory, seconds / first, "")
-    for kind in ("summed", "item-by-item"):
-        losses, seconds, memory = process(
-            "-m", "benchmarks.peers.comparison", kind, folder / "work"
-        )
-        gap = np.array(losses) - list(ours.values())
-        row(
-            f"SciPy, {kind}",
-            seconds,
-            memory,
-            seconds / first,
-            f"{np.sum(gap > 0.01)}, {np.sum(gap < -0.01)}",
-        )
+    losses, seconds, memory = process(
+        "-m", "benchmarks.peers.comparison", "pooled", folder / "work"
+    )
+    gap = np.array(losses) - list(ours.values())
+    optima = f"{np.sum(gap > 0.01)}, {np.sum(gap < -0.01)} (by at most {-gap.min():.2g})"
+    row("SciPy, summed bases, a process on each core", seconds, memory, seconds / first, optima)
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def test_displays_of_different_sizes_share_a_batch():
     (small, small_slope), (large, large_slope) = (
         total(similarity[:n, [i]], shown[:n, [i]]) for i, n in enumerate((2, 6))
     )
-    assert value == pytest.approx(small + large, rel=1e-6)
+    assert value == pytest.approx(float(small + large), rel=1e-6)
     np.testing.assert_allclose(
         slope.T, [np.r_[small_slope[:, 0], np.zeros(4)], large_slope[:, 0]], rtol=1e-3, atol=1e-4
     )

@@ -61,6 +61,19 @@ def test_narrow_motor_noise_on_a_circle_matches_the_von_mises_measurement():
     np.testing.assert_allclose(jc.predict(model, trials)["log_likelihood"], exact, atol=0.002)
 
 
+def test_an_error_across_the_wrap_is_small_in_any_unit():
+    def log_likelihoods(unit):
+        trials = estimation_trials(
+            np.array([179, 90]) * unit, np.array([1, 92]) * unit, period=180 * unit
+        )
+        return jc.predict(jc.models.for_trials("flat", trials), trials)["log_likelihood"]
+
+    degrees = log_likelihoods(1)
+    assert degrees[0] == pytest.approx(degrees[1])
+    np.testing.assert_allclose(log_likelihoods(np.pi / 180), degrees + np.log(180 / np.pi))
+
+
+@pytest.mark.slow
 def test_degrees_and_radians_agree_up_to_the_jacobian():
     design = estimation_trials(np.random.default_rng(0).uniform(0, 180, 300), period=180)
     degrees = jc.simulate(jc.models.for_trials("flat", design), design)
@@ -110,18 +123,20 @@ def test_a_fit_refines_its_grid_until_doubling_changes_nothing():
     )
 
 
+@pytest.mark.slow
 def test_prior_encoder_and_loss_need_several_noise_levels():
-    random = np.random.default_rng(0)
-    levels = {"low": 15, "middle": 80, "high": 600}
-    columns = {"level": np.resize(list(levels), 24_000)}
-    design = estimation_trials(random.uniform(12, 98, 24_000), columns=columns, range=SPACE)
+    levels, count = {"low": 1.5, "middle": 6, "high": 40}, 90_000
+    columns = {"level": np.resize(list(levels), count)}
+    design = estimation_trials(
+        np.random.default_rng(0).uniform(0, 180, count), columns=columns, period=180
+    )
     model = jc.models.for_trials("bayesian", design, decoder="loss", lapse=False).fix(motor_noise=2)
-    truth = dict(prior_mean=45, prior_sd=22, p=1.5, q=3)
+    truth = dict(prior_depth=1.4, p=0.7, q=3)
     rows = [(k, "", x) for k, x in truth.items()] + [("precision", k, x) for k, x in levels.items()]
     values = pd.DataFrame(rows, columns=["name", "condition", "estimate"])
     trials = jc.simulate(model, design, parameters=values, by="precision:level")
     assert_recovered(jc.fit(model, trials, "precision:level", starts=1), **truth)
-    one = jc.fit(model, trials[trials.condition("level") == "high"], starts=1)
+    one = jc.fit(model, trials[trials.condition("level") == "middle"][:6000], priors=True, starts=1)
     assert any("trade off" in text for text in one.warnings)
 
 
@@ -153,6 +168,7 @@ def test_several_items_use_the_exact_moments():
     assert jc.predict(model, trials)["predicted"][0] == pytest.approx(ndtr(z), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_one_precision_a_contrast_is_shared_by_both_options():
     random = np.random.default_rng(1)
     _, design = pairs(

@@ -60,6 +60,7 @@ def test_the_file_as_its_authors_saved_it_gives_the_clean_fit(data):
     assert (len(saved), other.log_likelihood) == (13_756, pytest.approx(one.log_likelihood))
 
 
+@pytest.mark.slow
 def test_growing_precision_explains_numerosity_better(data):
     layout = dict(stimulus="shown", response="estimate", time="duration", scale="log")
     trials = jc.read_trials(data / "cheyette2019.csv", task="estimation", **layout)

@@ -61,6 +61,7 @@ def test_dynamics_are_recovered_from_choices_at_several_deadlines():
     assert np.abs(checks["observed"] - checks["predicted"]).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_dynamics_are_recovered_from_noisy_traces():
     design = search_design(1500, times=np.linspace(0, 2.5, 26), task="trace")
     model = jc.models.for_trials("trace", design)

@@ -22,9 +22,9 @@ def lagrange(nodes, t, derivative=0):
 
 
 class Cell:
-    """One condition's trials. With `summed`, the sums over items are done once."""
+    """One condition's trials, with the sums over items done once."""
 
-    def __init__(self, items, first, spec, summed=True):
+    def __init__(self, items, first, spec):
         t, nodes = (2 * items - LOW - HIGH) / (HIGH - LOW), spec["noise_nodes"]
         fine = chebyshev.chebpts1(2 * nodes - 1)
         self.to_fine = lagrange(np.linspace(-1, 1, nodes), fine)
@@ -33,36 +33,28 @@ class Cell:
         sign = (2 * first - 1)[:, None, None]
         parts = [(sign * shapes, 1), (sign * lagrange(fine, t, 1), 1), (lagrange(fine, t), 2)]
         parts = [part * WEIGHTS[:, None] ** power for part, power in parts]
-        self.shape, self.slope, self.variance = (
-            np.asfortranarray(p.sum(1) if summed else np.concatenate(p)) for p in parts
-        )
-        self.lead, self.items = sign[:, 0, 0] * (items @ WEIGHTS), 1 if summed else len(WEIGHTS)
+        self.shape, self.slope, self.variance = (np.asfortranarray(p.sum(1)) for p in parts)
+        self.lead = sign[:, 0, 0] * (items @ WEIGHTS)
 
     def loss(self, u_transform, u_noise, u_p, gradient):
-        def total(x):
-            return x if self.items == 1 else x.reshape(-1, self.items).sum(1)
-
         noise, p = (HIGH - LOW) / 4 * np.exp(u_noise), np.exp(u_p.sum())
         s = self.to_fine @ noise
-        mean, root = self.lead, np.sqrt(total(self.variance @ s**2))
+        mean, root = self.lead, np.sqrt(self.variance @ s**2)
         if len(u_transform):
-            mean = mean + total(self.shape @ u_transform)
+            mean = mean + self.shape @ u_transform
         if len(u_p):
-            slope = total(self.slope @ s**2)
+            slope = self.slope @ s**2
             mean = mean + (1 - p) / 2 * slope
         z = mean / root
         log_p = log_ndtr(z)
         if not gradient:
             return -log_p.sum(), None
         d_mean = -np.exp(-z * z / 2 - log_p) / (np.sqrt(2 * np.pi) * root)
-        each, d_variance = (
-            np.repeat(x, self.items) if self.items > 1 else x
-            for x in (d_mean, -d_mean * z / (2 * root))
-        )
+        d_variance = -d_mean * z / (2 * root)
         d_square, d_p = d_variance @ self.variance, []
         if len(u_p):
-            d_square, d_p = d_square + (1 - p) / 2 * each @ self.slope, [-p / 2 * d_mean @ slope]
-        return -log_p.sum(), (each @ self.shape, noise * ((2 * s * d_square) @ self.to_fine), d_p)
+            d_square, d_p = d_square + (1 - p) / 2 * d_mean @ self.slope, [-p / 2 * d_mean @ slope]
+        return -log_p.sum(), (d_mean @ self.shape, noise * ((2 * s * d_square) @ self.to_fine), d_p)
 
 
 def objective(u, cells, prior_sd=None, gradient=True):
@@ -79,9 +71,9 @@ def objective(u, cells, prior_sd=None, gradient=True):
     return (value, slopes) if gradient else value
 
 
-def cells_of(work, spec, cells, summed=True):
+def cells_of(work, spec, cells):
     items, first = work["items"], work["first"]
-    return [(Cell(items[rows], first[rows], spec, summed), positions) for rows, positions in cells]
+    return [(Cell(items[rows], first[rows], spec), positions) for rows, positions in cells]
 
 
 @cache
@@ -92,7 +84,7 @@ def _work():
 
 def pooled_fit(number):
     spec = _work()["fits"][number]
-    cells = cells_of(_work(), spec, spec["cells"], sys.argv[1] == "summed")
+    cells = cells_of(_work(), spec, spec["cells"])
     options = dict(args=(cells,), jac=True, method="L-BFGS-B")
     found = [minimize(objective, u, options={"ftol": 1e-9}, **options) for u in spec["starts"]]
     best = min(found, key=lambda each: np.nan_to_num(each.fun, nan=np.inf))

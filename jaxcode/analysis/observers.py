@@ -48,19 +48,19 @@ def observer_profile(
     return pd.concat(tables, ignore_index=True)
 
 
-@jax.jit
-def _at(observer: Observer, x: Any, time: float, success: float) -> dict[str, Any]:
-    return profile(observer, observer.precision(time)[0], x, success)
+_at = jax.jit(profile)
+_precision = jax.jit(lambda observer, time: observer.precision(time)[0])
 
 
 def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.DataFrame:
     space = observer.space
     everywhere: Any = (np.arange(POINTS) + 0.5) / POINTS
     x = np.asarray(space.from_unit(everywhere) if x is None else np.ravel(x), float)
-    coarse = pd.DataFrame(jax.device_get(_at(observer, x, float(time), success)))
+    precision = _precision(observer, float(time))
+    coarse = pd.DataFrame(jax.device_get(_at(observer, precision, x, success)))
     for _ in range(MOST_REFINEMENTS + 1):
         observer = observer.refined()
-        fine = pd.DataFrame(jax.device_get(_at(observer, x, float(time), success)))
+        fine = pd.DataFrame(jax.device_get(_at(observer, precision, x, success)))
         change = (fine - coarse)[["bias", "variability"]].abs().max(axis="columns")
         if (change < STABLE * np.asarray(space.stretch(x))).all():
             return fine.assign(x=x)[["x", *fine.columns]]

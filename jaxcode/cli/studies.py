@@ -43,11 +43,10 @@ def predict(
         f"Log-likelihood under {saved.label}: {total:,.2f}",
     )
     summary = {"n_trials": len(trials), "n_dropped": trials.n_dropped, "log_likelihood": total}
+    table = trials.to_frame().rename(columns={name: f"{name}_in_file" for name in found})
     with output.writing() as folder:
         write_summary(summary | {"model": saved.name, "converged": saved.converged}, folder)
-        jc.files.write_csv(
-            trials.to_frame().join(found, lsuffix="_in_file"), folder / "predictions.csv"
-        )
+        jc.files.write_csv(table.join(found), folder / "predictions.csv")
 
 
 def _sources(

@@ -111,15 +111,14 @@ class Table:
 
     def labels(self, column: str) -> Shaped[np.ndarray, " row"]:
         """The names of subjects or conditions, as written."""
-        text = self.cells[column]
+        positions, distinct = pd.factorize(self.cells[column])
+        folded = pd.Index([text.casefold() for text in distinct.tolist()], dtype=object)
         # 'none' is a usual name for a control condition, so it is no blank here.
-        blank = text.str.casefold().isin(set(BLANKS) - {"none"}).to_numpy()
-        self.refuse(column, blank, "is blank, but every trial needs a value here")
-        distinct = pd.Series(text.unique())
-        twins = distinct[distinct.str.casefold().duplicated()]
+        blank = folded.isin(set(BLANKS) - {"none"})
+        self.refuse(column, blank[positions], "is blank, but every trial needs a value here")
         reason = "differs only in letter case from another label; spell them alike or apart"
-        self.refuse(column, text.isin(twins).to_numpy(), reason)
-        return text.to_numpy(object)
+        self.refuse(column, folded.duplicated()[positions], reason)
+        return distinct.to_numpy(object)[positions]
 
     def numbers(self, column: str) -> Float[np.ndarray, " row"]:
         """Finite numbers, and NaN where a cell is blank."""

@@ -115,6 +115,11 @@ class Trials:
         low = (self.layout.range or (0,))[0]
         return low + (stimuli - low) % period if period else stimuli
 
+    @functools.cached_property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct stimuli, and how often each was shown."""
+        return np.unique(self.stimuli, return_counts=True)
+
     @property
     def dropped(self) -> pd.DataFrame:
         return pd.DataFrame(list(self.left_out), columns=["subject", "reason", "trials"])

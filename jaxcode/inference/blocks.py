@@ -51,7 +51,7 @@ def pack(
     inputs = task.inputs_of(trials)
     shared = [np.reshape(inputs[name], (-1, len(trials))) for name in task.shared_inputs]
     alike = pd.DataFrame(np.vstack([cell_of_trial, *shared]).T)
-    part_of_trial = alike.groupby(list(alike.columns)).ngroup().to_numpy()
+    part_of_trial = alike.groupby(list(alike)).ngroup().to_numpy() if shared else cell_of_trial
     kind = trials.kind if merge else np.arange(len(trials))
     keys = part_of_trial.astype(np.int64) * len(trials) + kind
     _, examples, inverse = np.unique(keys, return_index=True, return_inverse=True)

@@ -146,14 +146,15 @@ def _source(trials: Trials, name: str, parameter: Parameter) -> str | None:
 
 
 def _labels(trials: Trials, column: str) -> pd.Categorical:
-    labels = trials.condition(column)
-    distinct = pd.unique(labels)
+    positions, distinct = pd.factorize(trials.condition(column))
     if len(distinct) > MOST_CONDITIONS:
         raise InputError(
             f"{trials.table.source}: column '{column}' has {len(distinct):,} different values, "
             f"too many to split a parameter by (the limit is {MOST_CONDITIONS})."
         )
-    return pd.Categorical(labels, natural_order(distinct))
+    return pd.Categorical.from_codes(positions, distinct).reorder_categories(
+        natural_order(distinct)
+    )
 
 
 def bic(log_likelihood: float, trials_affected: Sequence[int] | pd.Series) -> float:

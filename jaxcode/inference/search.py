@@ -12,7 +12,7 @@ from jaxcode.errors import InputError, TooFlexibleError
 from jaxcode.inference.levels import By, bic
 from jaxcode.inference.optimise import Optimiser
 from jaxcode.inference.problem import Job, Problem
-from jaxcode.inference.starts import FINE, ROUGH, best_optima
+from jaxcode.inference.starts import FINE, ROUGH, ROUNDS, best_optima
 from jaxcode.models.model import Model
 from jaxcode.progress import track
 
@@ -58,11 +58,11 @@ class Search:
         found = self.choose_orders(model) if model.open_orders else self.explore(model)
         return self.refine(self.polish(found.model, found.problem, found.points))
 
-    def explore(self, model: Model, problem: Problem | None = None) -> Found:
+    def explore(self, model: Model, problem: Problem | None = None, rounds: int = ROUNDS) -> Found:
         problem = problem or self.problem(model)
         targets = [(unit, problem.weights) for unit in range(problem.levels.n_units)]
         optima = best_optima(
-            problem, targets, self.starts, self.seed, self.optimiser, tolerance=ROUGH
+            problem, targets, self.starts, self.seed, self.optimiser, rounds, ROUGH
         )
         return _found(model, problem, optima)
 
@@ -104,28 +104,33 @@ class Search:
         """
         orders = model.open_orders
         model = model.sharing(max(order.candidates[-1] for order in orders.values()))
-        candidates = []
-        for values in itertools.product(*(order.candidates for order in orders.values())):
+        every = itertools.product(*(order.candidates for order in orders.values()))
+        feasible = (values for values in every if max(values) <= len(self.trials.distinct[0]))
+        if not (sizes := sorted(feasible, key=sum)):
+            raise TooFlexibleError(f"The stimuli take too few values for '{model.name}'.")
+
+        def sized(values: tuple[int, ...]) -> Model:
             try:
-                candidate = model.rebuild(**dict(zip(orders, values, strict=True)))
-                candidate.task.adapt(self.trials)
-            except TooFlexibleError:
-                continue
+                return model.rebuild(**dict(zip(orders, values, strict=True)))
             except InputError as error:
                 raise InputError(f"{error} Give the number of nodes to name one.") from error
-            candidates.append((sum(values), candidate))
-        if not candidates:
-            raise TooFlexibleError(f"The stimuli take too few values for '{model.name}'.")
-        *smaller, (_, largest) = sorted(candidates, key=lambda each: each[0])
-        best = self.explore(largest)
-        ceiling = best.log_likelihood
-        for _, candidate in track(smaller, f"Choosing orders for {model.name}", len(smaller)):
-            problem = self.problem(candidate)
-            if bic(ceiling + CEILING_SLACK, problem.levels.table["n_trials"]) > best.bic:
+
+        largest = sized(sizes.pop())
+        # The largest order is the slowest to fit and seldom wins, so it gets one round at first.
+        best = top = self.explore(largest, rounds=1)
+        ceiling, least = top.log_likelihood + CEILING_SLACK, 0
+        for values in track(sizes, f"Choosing orders for {model.name}", len(sizes)):
+            size, problem = sum(values), self.problem(candidate := sized(values))
+            if size > least and bic(ceiling, problem.levels.table["n_trials"]) > best.bic:
                 break
             found = self.explore(candidate, problem)
-            ceiling = max(ceiling, found.log_likelihood)
-            best = min(best, found, key=lambda each: each.bic)
+            if found.log_likelihood > ceiling:
+                # The largest order stopped at a local optimum, and so bounds nothing.
+                ceiling = np.inf
+            if found.bic < best.bic:
+                best, least = found, size + (len(orders) == 1)
+        if best is top or np.isinf(ceiling):
+            best = min(best, self.explore(largest, top.problem), key=lambda each: each.bic)
         return best
 
 

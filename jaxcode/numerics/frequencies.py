@@ -100,12 +100,14 @@ def _walk(
         shares = softmax(logs, axis=1)
         return np.log(shares @ likelihood.T).sum(1) + np.log(shares).sum(1)
 
-    logs, kept = np.log(walkers), []
+    logs, kept = np.log(walkers) - np.log(walkers).mean(1, keepdims=True), []
     current, scale = log_density(logs), 1.4 / np.sqrt(logs.shape[1])
     steps = int(np.clip(200_000 // len(likelihood), 200, 1_000))
     for step in range(steps):
         one, other = random.integers(len(logs), size=(2, len(logs)))
         proposal = logs + scale * (logs[one] - logs[other])
+        # Frequencies ignore a shift of all the logs, so a walk along one would never stop.
+        proposal -= proposal.mean(1, keepdims=True)
         proposed = log_density(proposal)
         accept = random.exponential(size=len(logs)) > current - proposed
         logs[accept], current[accept] = proposal[accept], proposed[accept]

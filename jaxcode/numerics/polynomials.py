@@ -55,10 +55,11 @@ def interpolating_basis(nodes: int, capacity: int) -> Float[np.ndarray, "capacit
 
 
 def orthonormal_basis(
-    sample: Float[np.ndarray, " sample"], size: int, capacity: int
+    sample: Float[np.ndarray, " sample"], weights: np.ndarray, size: int, capacity: int
 ) -> Float[np.ndarray, "capacity capacity"]:
     """Columns are the series of the polynomials that are orthonormal over this sample."""
-    triangle = np.linalg.qr(chebyshev.chebvander(sample, size - 1), mode="r") / len(sample) ** 0.5
+    terms = chebyshev.chebvander(sample, size - 1) * np.sqrt(weights / weights.sum())[:, None]
+    triangle = np.linalg.qr(terms, mode="r")
     basis = np.zeros((capacity, capacity))
     basis[:size, :size] = np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
     return basis

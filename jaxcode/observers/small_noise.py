@@ -23,11 +23,11 @@ def standardise(x: Any, range: Range) -> Any:
 
 def _check_nodes(nodes: int, least: int, capacity: int) -> None:
     if not least <= nodes <= min(capacity, MOST_NODES):
-        raise InputError(f"A polynomial here has {least} to {MOST_NODES} nodes, not {nodes}.")
+        raise InputError(f"A polynomial has 2 to {MOST_NODES} nodes, not {nodes}.")
 
 
 def _check_distinct(nodes: int, stimuli: np.ndarray) -> None:
-    if nodes > (distinct := len(np.unique(stimuli))):
+    if nodes > (distinct := len(stimuli)):
         raise TooFlexibleError(f"{nodes} nodes are more than the {distinct} distinct stimuli.")
 
 
@@ -37,6 +37,7 @@ class AbstractNoise(eqx.Module):
         """s²(x), elementwise."""
 
     def adapt(self, stimuli: Float[np.ndarray, " stimulus"]) -> Self:
+        """Given the distinct stimuli, before a fit."""
         return self
 
 
@@ -110,18 +111,23 @@ class PolynomialTransform(eqx.Module):
         used = (degree < (nodes or 0)) & ((degree != 1) | (not normalise))
         spread = (range[1] - range[0]) / 10
         self.weights = real("transform", np.zeros(capacity), spread, at=degree, used=used)
-        self.basis = polynomials.orthonormal_basis(np.linspace(-1, 1, 1001), capacity, capacity)
+        self.basis = polynomials.orthonormal_basis(
+            *np.polynomial.legendre.leggauss(capacity), capacity, capacity
+        )
         self.range = range
 
-    def adapt(self, stimuli: Float[np.ndarray, " stimulus"], offset_matters: bool) -> Self:
+    def adapt(
+        self, stimuli: Float[np.ndarray, " stimulus"], counts: np.ndarray, offset_matters: bool
+    ) -> Self:
         used = self.weights.used.copy()
         if not used.any():
             return self
         nodes = int(np.flatnonzero(used)[-1]) + 1
         _check_distinct(nodes, stimuli)
         used[0] &= offset_matters or used[1]
-        sample = standardise(np.sort(stimuli), self.range)
-        basis = polynomials.orthonormal_basis(np.asarray(sample), nodes, len(used))
+        basis = polynomials.orthonormal_basis(
+            standardise(stimuli, self.range), counts, nodes, len(used)
+        )
         changed = (self.weights.replace(used=used), basis)
         return eqx.tree_at(lambda part: (part.weights, part.basis), self, changed)
 

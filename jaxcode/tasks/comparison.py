@@ -7,7 +7,6 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcode.data.comparison import item_weights
@@ -56,10 +55,10 @@ class Comparison(AbstractTask):
         trials.require("comparison", items=self.transform.range)
 
     def adapt(self, trials: Trials) -> Self:
-        side = trials.inputs["side"]
-        stimuli = trials.inputs["items"][side != 0]
-        unbalanced = np.abs(item_weights(side, self.decision.sums).sum(0)).max() > 1e-9
-        transform = self.transform.adapt(stimuli, offset_matters=bool(unbalanced))
+        (stimuli, counts), side = trials.distinct, trials.inputs["side"]
+        unbalanced = self.decision.sums and bool(side.sum(0).any())
+        offset_matters = unbalanced or trials.layout.criterion is not None
+        transform = self.transform.adapt(stimuli, counts, offset_matters)
         return dataclasses.replace(self, transform=transform, noise=self.noise.adapt(stimuli))
 
     def moments(self, x: Float[Array, "..."]) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxcode.devices import on_cpu
 from jaxcode.inference.bayes.chains import STRETCH, Geometry, Plan, advance, split_position
 from jaxcode.inference.bayes.hierarchy import Hierarchy
-from jaxcode.inference.bayes.sketches import Sketch, fit_sketch
+from jaxcode.inference.bayes.sketches import Sketch, fit_sketch, flat_sketch
 from jaxcode.inference.curvature import measure
 from jaxcode.inference.pieces import Arrays, Pieces
 from jaxcode.inference.problem import Problem
@@ -55,7 +55,18 @@ class Sampler:
         root = np.linalg.cholesky(np.linalg.inv(precision))
         moves = random.standard_normal((chains, len(centre)))
         moves[:, : len(root)] = 1.5 * moves[:, : len(root)] @ root.T
-        self.geometry, self.positions = Geometry(sketch, root), centre + moves
+        # Where a solve fails no chain can move. The pooled fit itself is known to be solvable.
+        flat = flat_sketch(*level.shape)
+        for own, reach in [(sketch, 1), (sketch, 0.3), (flat, 0.1), (flat, 0)]:
+            self.geometry, self.positions = Geometry(own, root), centre + reach * moves
+            if self._solvable(own):
+                break
+
+    def _solvable(self, sketch: Sketch) -> bool:
+        points = np.asarray(subject_draws(self.hierarchy, sketch, self.positions))
+        return all(
+            np.isfinite(self.subjects.pointwise(self.subjects.padded(x))).all() for x in points
+        )
 
     def warm_up(self, iterations: int) -> Float[np.ndarray, "draw subject position"]:
         """Improve the geometry from a stretch of draws, and return some of them."""
@@ -68,7 +79,8 @@ class Sampler:
         trust = len(draws) / (len(draws) + 4 * len(root))
         covariance = np.atleast_2d(np.cov(draws[:, : len(root)].T))
         root = np.linalg.cholesky(trust * covariance + (1 - trust) * root @ root.T)
-        self.geometry = Geometry(self._sketch(points, spread), root)
+        sketch = self._sketch(points, spread)
+        self.geometry = Geometry(sketch if self._solvable(sketch) else self.geometry.sketch, root)
         return points
 
     def run(self, iterations: int = STRETCH, target: float = 0.0) -> Arrays:
