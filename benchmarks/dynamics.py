@@ -7,6 +7,7 @@ one_core()
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 import diffrax
 import equinox as eqx
@@ -32,10 +33,7 @@ TIME = random.uniform(0.3, 2.5, COUNT)
 def ours(point, tolerance):
     dynamics = jc.models.search(tolerance=tolerance).task.searcher.dynamics
     dynamics = eqx.tree_at(lambda d: (d.law.alpha.value, d.law.beta.value), dynamics, tuple(point))
-    blocks = TIME.reshape(4, -1), SIMILARITY.reshape(4, -1, 4).mT
-    return jax.lax.map(
-        lambda b: dynamics.solve(b[0], Display(b[1], b[1] > -2)).precision, blocks
-    ).ravel()
+    return dynamics.solve(TIME, Display(SIMILARITY.T, SIMILARITY.T > -2)).precision
 
 
 def vmapped(point, tolerance):
@@ -78,21 +76,23 @@ def in_jax(precisions):
 
 def in_stan(program, compiling):
     def attempt(tolerance):
+        folder = Path(program.exe_file).parent / str(tolerance)
         data = {"N": COUNT, "similarity": SIMILARITY, "time": TIME, "tolerance": tolerance}
-        still = dict(iter_warmup=0, adapt_engaged=False, max_treedepth=1, step_size=1e-13)
+        still = dict(iter_warmup=0, adapt_engaged=False, max_treedepth=4, step_size=1e-13)
         inits = {"alpha": POINT[0], "beta": POINT[1]}
         fit = program.sample(
             data,
             chains=1,
             inits=inits,
-            iter_sampling=3,
+            iter_sampling=4,
             sig_figs=16,
             save_profile=True,
+            output_dir=folder,
             show_progress=False,
             **still,
         )
-        profile = pd.read_csv(fit.runset.profile_files[0]).iloc[0]
-        # Averaging in the cheap calls without derivatives errs in Stan's favour.
+        profile = pd.read_csv(next(folder.glob("*profile*"))).iloc[0]
+        # Averaging in the few cheap calls without derivatives errs in Stan's favour.
         calls = profile["autodiff_calls"] + profile["no_autodiff_calls"]
         return fit.stan_variable("kappa")[0], profile["total_time"] / calls, compiling
 

@@ -14,13 +14,23 @@ from benchmarks import replay
 from benchmarks.peers import comparison
 from jaxcode.analysis.probes import probe
 
-RANGES = {"alpha": (0.5, 2), "beta": (250, 750), "tau": (0.8, 1.25), "prior_odds": (2.5, 3.5)}
+# Every parameter of the dynamics, within 30% of the note's value, or within 0.3 or 0.1 of its zero.
+RANGES = {
+    "initial_precision": (0, 0.3),
+    "alpha": (0.7, 1.3),
+    "beta": (350, 650),
+    "tau": (0.7, 1.3),
+    "dimensions": (2.1, 3.9),
+    "prior_odds": (2.1, 3.9),
+    "match_value": (0.7, 1.3),
+    "nonmatch_value": (-0.1, 0.1),
+}
 SEEDS = range(10)
 
 
 def stable(rank):
     """The fewest points at which ten seeds give one ranking, that ranking, and one run's time."""
-    for points in 2 ** np.arange(4, 15):
+    for points in 2 ** np.arange(4, 13):
         rank(int(points), 0)
         rankings, seconds = zip(*(timed(rank, int(points), seed) for seed in SEEDS), strict=True)
         if len(set(rankings)) == 1:
@@ -29,7 +39,11 @@ def stable(rank):
 
 
 def ranking():
-    model = jc.models.search(times=(2.5,), lapse=False).fix(temperature=1).free("tau", "prior_odds")
+    model = (
+        jc.models.search(times=(2.5,), lapse=False, dimensions="free")
+        .fix(temperature=1)
+        .free(*RANGES)
+    )
     model = model.with_priors(
         **{name: dist.Uniform(*map(float, ends)) for name, ends in RANGES.items()}
     )
@@ -56,7 +70,8 @@ def ranking():
         )
         # SALib's own estimator, without its bootstrap, summed over the curve as jaxcode's is.
         a, _, mixed, _ = zip(
-            *(analysis.separate_output_values(y, 4, points, False) for y in curves.T), strict=True
+            *(analysis.separate_output_values(y, len(RANGES), points, False) for y in curves.T),
+            strict=True,
         )
         totals = ((np.array(a)[..., None] - np.array(mixed)) ** 2).sum((0, 1))
         return tuple(np.array(problem["names"])[np.argsort(-totals)])

@@ -10,6 +10,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcode import runtime as runtime
 
+CPU_LANES = 10
+"""Lanes in step share a loop's overhead, but all wait for the slowest."""
 BYTES_A_TRIAL = 16_384
 """A generous allowance for one trial's share of a gradient's intermediate values."""
 
@@ -43,7 +45,10 @@ def map_lanes(function: Callable[[Any, Any], Any], shared: Any, lanes: Any) -> A
     """`function(shared, lane)` for each lane. The lanes are a multiple of the devices."""
 
     def on_one_device(shared: Any, lanes: Any) -> Any:
-        if len(jax.tree.leaves(lanes)[0]) > 1:
+        count = len(jax.tree.leaves(lanes)[0])
+        if on_cpu() and count > CPU_LANES:
+            return jax.lax.map(functools.partial(function, shared), lanes, batch_size=CPU_LANES)
+        if count > 1:
             return jax.vmap(function, (None, 0))(shared, lanes)
         # Without `vmap` a loop need not mask its updates, and a branch is really skipped.
         alone = function(shared, jax.tree.map(lambda x: x[0], lanes))

@@ -119,6 +119,13 @@ def _trial_data(
     ), points
 
 
+@jax.jit
+def _axes(function: Function) -> dict[str, Array]:
+    return {
+        k: x for k, (x, _) in _curves_named(function.density.task, str(function.output)).items()
+    }
+
+
 def _task_points(function: Function, levels: Levels, centre: np.ndarray) -> pd.DataFrame:
     conditions, output = levels.cells["condition"], function.output
     if callable(output):
@@ -126,8 +133,7 @@ def _task_points(function: Function, levels: Levels, centre: np.ndarray) -> pd.D
             "": np.arange(jax.eval_shape(lambda x: function(x), centre).size // len(conditions))
         }
     else:
-        grids = jax.jit(lambda task: {k: x for k, (x, _) in _curves_named(task, output).items()})
-        axes = jax.device_get(grids(function.density.task))
+        axes = jax.device_get(_axes(function))
     tables = [
         pd.DataFrame({"condition": ", ".join(filter(None, [label, *key.split("|")[1:]])), "x": x})
         for label in conditions

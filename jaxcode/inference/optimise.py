@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -50,12 +51,13 @@ def minimise(
     density: Density,
     objectives: Objective,
     starts: Float[Any, "lane position"],
+    wanted: int,
     tolerance: float,
     optimiser: Optimiser,
 ) -> Search:
-    """Minimise each lane's objective until a step promises a gain below `tolerance`."""
-    objectives, starts = place((objectives, starts), by_lane=True)
-    search = _begin(starts, objectives.response.shape[1], optimiser.method)
+    """Minimise the first `wanted` lanes until a step promises a gain below `tolerance`."""
+    objectives, starts, spare = place((objectives, starts, np.arange(len(starts)) >= wanted), True)
+    search = _begin(starts, spare, objectives.response.shape[1], optimiser.method)
     for spent in range(0, optimiser.max_steps, EVALUATIONS_A_CHUNK):
         limits = place((tolerance, min(spent + EVALUATIONS_A_CHUNK, optimiser.max_steps)), False)
         search = _advance((density, *limits), (objectives, search), optimiser.method)
@@ -64,17 +66,19 @@ def minimise(
     return jax.device_get(search._replace(optimiser=None))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _begin(starts: Array, blocks: int, method: optax.GradientTransformation | None) -> Search:
-    def begin(start: Array) -> Search:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _begin(
+    starts: Array, spare: Array, blocks: int, method: optax.GradientTransformation | None
+) -> Search:
+    def begin(start: Array, done: Array) -> Search:
         flat, count = jnp.zeros_like(start), jnp.zeros((), int)
         zero, one, endless = jnp.array([0, 1, jnp.inf], start.dtype)
         state = (method or LBFGS).init(start)
         unknown = jnp.full(blocks, -endless)
         line = (one, zero, endless, count)
-        return Search(start, endless, flat, unknown, flat, state, *line, count, count, count > 0)
+        return Search(start, endless, flat, unknown, flat, state, *line, count, count, done)
 
-    return jax.vmap(begin)(starts)
+    return jax.vmap(begin)(starts, spare)
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxcode.data.trials import Trials
-from jaxcode.devices import batch_factor, on_cpu
+from jaxcode.devices import CPU_LANES, batch_factor, on_cpu
 from jaxcode.inference.blocks import map_blocks, pack, whole_steps
 from jaxcode.inference.density import Density, Objective
 from jaxcode.inference.levels import By, find_levels, resolve_splits
@@ -18,7 +18,7 @@ from jaxcode.inference.optimise import Optimiser, minimise
 from jaxcode.runtime import across_cores
 from jaxcode.tasks.task import AbstractTask
 
-MOST_LANES = 10
+BATCHES_A_CALL = 6
 
 
 class Job(NamedTuple):
@@ -117,7 +117,12 @@ class Problem:
             chosen = [jobs[number] for number in np.resize(numbers, lanes)]
             starts = np.stack([job.start for job in chosen])
             found: Any = minimise(
-                self.density, self.objectives(chosen, count), starts, tolerance, optimiser
+                self.density,
+                self.objectives(chosen, count),
+                starts,
+                len(numbers),
+                tolerance,
+                optimiser,
             )
             return {
                 number: Optimum(
@@ -134,11 +139,12 @@ class Problem:
         return [optima[number] for number in range(len(jobs))]
 
     def _lanes(self, blocks: int, jobs: int) -> int:
-        # Lanes share the optimiser's overhead, but all wait for the slowest.
         work = blocks * (self.blocks.size + self.task.block_overhead)
         devices = jax.local_device_count()
         if on_cpu():
-            return devices * int(np.clip(self.task.trials_at_once // (6 * work), 1, MOST_LANES))
+            fitting = max(1, self.task.trials_at_once // (6 * work))
+            # Small fits take less time than a call from Python, so a call runs several batches.
+            return devices * (fitting if fitting < CPU_LANES // 2 else CPU_LANES * BATCHES_A_CALL)
         # Powers of two bound the number of compilations.
         fitting = max(1, self.task.trials_at_once * batch_factor() // work)
         return devices * min(fitting, 2 ** int(np.ceil(np.log2(max(8, jobs / devices)))))

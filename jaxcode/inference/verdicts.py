@@ -1,6 +1,6 @@
 """Whether one unit's optimum can be trusted, and how uncertain it is."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,13 +33,18 @@ class Verdict(NamedTuple):
 def judge(problem: Problem, points: np.ndarray, curvature: Curvature) -> list[Verdict]:
     bounds = np.array([bounds_of(p.prior) for p in parameters_of(problem.task) for _ in p.labels])
     table = problem.levels.table
-    table = table.assign(low=bounds[table["slot"], 0], high=bounds[table["slot"], 1])
+    everyone = (
+        np.array(level_names(table), object),
+        bounds[table["slot"]],
+        table["smoothing"].to_numpy(),
+    )
     ends = np.cumsum(problem.sizes)
     unit_of_trial = problem.levels.cells["unit"].to_numpy()[problem.levels.cell_of_trial]
     verdicts = []
     for unit, rows in pd.Series(unit_of_trial).groupby(unit_of_trial).indices.items():
-        levels = table.iloc[ends[unit] - problem.sizes[unit] : ends[unit]]
-        verdicts.append(_judge(problem, unit, rows, levels, points[unit, : len(levels)], curvature))
+        size = problem.sizes[unit]
+        levels = [each[ends[unit] - size : ends[unit]] for each in everyone]
+        verdicts.append(_judge(problem, unit, rows, levels, points[unit, :size], curvature))
     return verdicts
 
 
@@ -47,13 +52,13 @@ def _judge(
     problem: Problem,
     unit: int,
     rows: np.ndarray,
-    levels: pd.DataFrame,
+    levels: list[Any],
     point: np.ndarray,
     curvature: Curvature,
 ) -> Verdict:
-    size, names = len(levels), level_names(levels)
+    size, (names, bounds, smoothing) = len(point), levels
     gradient, hessian = curvature.gradient[unit, :size], curvature.hessian[unit, :size, :size]
-    information = curvature.information[unit, :size, :size] + np.diag(levels["smoothing"] * 1.0)
+    information = curvature.information[unit, :size, :size] + np.diag(smoothing * 1.0)
     failed = curvature.status[rows]
     numbers = (curvature.pointwise[rows], gradient, hessian, information)
     if failed.any() or not all(np.isfinite(each).all() for each in numbers):
@@ -66,7 +71,7 @@ def _judge(
         (notes if problem.penalised else failures).append(f"{habit}, so the data settle little.")
     for weakness in find_weaknesses(information):
         first = weakness.involved[0]
-        limit = levels["high" if point[first] > 0 else "low"].iloc[first]
+        limit = bounds[first, int(point[first] > 0)]
         if not weakness.undetermined or abs(point[first]) < FAR:
             notes.append(weakness.describe(names))
         elif np.isfinite(limit):

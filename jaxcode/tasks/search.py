@@ -81,9 +81,9 @@ class Search(AbstractTask):
     lapse: Parameter | None = None
     answers: str = eqx.field(static=True, default="item")
 
-    largest_block: ClassVar[int] = 512
-    trials_at_once: ClassVar[int] = 512
-    block_overhead: ClassVar[int] = 64
+    largest_block: ClassVar[int] = 2048
+    trials_at_once: ClassVar[int] = 2048
+    block_overhead: ClassVar[int] = 128
 
     def check(self, trials: Trials) -> None:
         self.searcher.check(trials, "search")
@@ -126,9 +126,9 @@ class Trace(AbstractTask):
     delay: Parameter
     noise: Parameter
 
-    largest_block: ClassVar[int] = 512
-    trials_at_once: ClassVar[int] = 512
-    block_overhead: ClassVar[int] = 64
+    largest_block: ClassVar[int] = 2048
+    trials_at_once: ClassVar[int] = 2048
+    block_overhead: ClassVar[int] = 128
 
     def check(self, trials: Trials) -> None:
         self.searcher.check(trials, "trace")
