@@ -25,17 +25,16 @@ RANGES = {
     "match_value": (0.7, 1.3),
     "nonmatch_value": (-0.1, 0.1),
 }
-SEEDS = range(10)
+SEEDS = range(1, 5)
 
 
 def stable(rank):
-    """The fewest points at which ten seeds give one ranking, that ranking, and one run's time."""
+    """The fewest points at which five seeds give one ranking, that ranking, and one run's time."""
     for points in 2 ** np.arange(4, 13):
-        rank(int(points), 0)
-        rankings, seconds = zip(*(timed(rank, int(points), seed) for seed in SEEDS), strict=True)
-        if len(set(rankings)) == 1:
-            break
-    return int(points), ", ".join(rankings[0]), float(np.median(seconds))
+        ranking, seconds = timed(rank, int(points), 0)
+        if all(rank(int(points), seed) == ranking for seed in SEEDS):
+            return int(points), ", ".join(ranking), timed(rank, int(points), 0)[1]
+    return f"not stable at {points}", ", ".join(ranking), seconds
 
 
 def ranking():

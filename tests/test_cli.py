@@ -154,7 +154,7 @@ def test_help_imports_no_jax():
 
 
 def test_a_repeated_command_reuses_its_compilations_and_needs_no_cache(tmp_path):
-    line = ["-m", "jaxcode", "simulate", "t.csv", "--model", "constant"]
+    line = ["-m", "jaxcode", "fit", "t.csv", "--model", "constant"]
     homes = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path / "cache")}
     command(*line, **homes)
     first = set((tmp_path / "cache").rglob("*-cache"))

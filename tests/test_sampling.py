@@ -160,7 +160,8 @@ def test_chains_run_side_by_side(trials, monkeypatch):
     meeting, advance = threading.Barrier(min(2, count_cores()), timeout=120), sampler.advance
 
     def meet(*job):
-        meeting.wait()
+        if job[2].iterations:
+            meeting.wait()
         return advance(*job)
 
     monkeypatch.setattr(sampler, "advance", meet)
@@ -180,13 +181,11 @@ def test_an_interrupted_run_resumes_exactly_and_only_as_itself(
     monkeypatch.setattr(sampler, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jc.sample(KNOWN_SCATTER, trials, resume=tmp_path)
-    monkeypatch.setattr(
-        sampler, "advance", lambda *job: stretches.append(job[2].stretch) or advance(*job)
-    )
+    monkeypatch.setattr(sampler, "advance", lambda *job: stretches.append(job[2]) or advance(*job))
     np.testing.assert_array_equal(
         jc.sample(KNOWN_SCATTER, trials, resume=tmp_path).draws, posterior.draws
     )
-    assert min(stretches) == 6
+    assert min(plan.stretch for plan in stretches if plan.iterations) == 6
 
     class Changed(Line):
         def respond(self, features):

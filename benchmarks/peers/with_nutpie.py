@@ -14,7 +14,7 @@ with pm.Model() as model:
     log_noise = pm.Normal("log_noise", np.log(89.99 / 4), 1.25, shape=(3, 3))
     log_p, spread = pm.Normal("log_p", 0, 0.75), pm.Gamma("spread", 2, 4, shape=2)
     noise_offset = pm.Normal("noise_offset", shape=(len(data["prior"]), 3))
-    p_offset = pm.Normal("p_offset", shape=data["subject"].max() + 1)
+    p_offset = pm.Normal("p_offset", shape=int(data["subject"].max()) + 1)
     square = (pt.exp(log_noise[data["prior"]] + spread[0] * noise_offset) @ data["to_fine"].T) ** 2
     p = pt.exp(log_p + spread[1] * p_offset)[data["subject"], None]
     slope, variance = ((data[k] @ square[:, :, None])[:, :, 0] for k in ("slope", "variance"))

@@ -122,7 +122,7 @@ def global_sensitivity(
         ]
 
     squares, scaled, means, within, solved = map(
-        np.array, zip(*across_cores(measure, range(REPEATS)), strict=True)
+        np.array, zip(measure(0), *across_cores(measure, range(1, REPEATS)), strict=True)
     )
     variances = within + ((means - means.mean(0)) ** 2).sum(1)
     importance = scaled.mean(0) / variances.mean()

@@ -55,7 +55,7 @@ def analyze(
             _write_comparison(page, found.comparison, folder)
             jc.save(found.efficient, folder / "result.nc")
             jc.files.write_csv(found.subjects.parameters, folder / "subject_parameters.csv")
-    return 0 if found.comparison.models["converged"].all() else UNCONVERGED
+    return _status(found.comparison)
 
 
 def fit(
@@ -169,7 +169,7 @@ def _write_result(result: Any, output: Output, **extras: Any) -> int:
         jc.save(result, folder / "result.nc")
         write_summary(result.summary, folder)
         jc.report.result_page(result, **extras).write(folder)
-    return 0 if result.converged else UNCONVERGED
+    return 0 if result.converged or getattr(result, "per_subject", False) else UNCONVERGED
 
 
 def compare(
@@ -212,7 +212,14 @@ def compare(
         say(found, *(text for text in page.findings if not text.startswith("Read ")))
         with output.writing() as folder:
             _write_comparison(page, found, folder)
-    return 0 if found.models["converged"].all() else UNCONVERGED
+    return _status(found)
+
+
+def _status(comparison: Any) -> int:
+    """A loser that has not converged is flagged in the output, but fails no script."""
+    models = comparison.models
+    winner = models["bic"].idxmin() if "bic" in models else models["held_out"].idxmax()
+    return 0 if models["converged"][winner] else UNCONVERGED
 
 
 def _write_comparison(page: Any, comparison: Any, folder: Path) -> None:

@@ -56,6 +56,7 @@ class Problem:
         self.levels = find_levels(self.task, trials, self.splits, per_subject)
         self.blocks = pack(self.task, trials, self.levels.cell_of_trial, merge)
         self.density = Density(self.task)
+        self._compiled: set[tuple] = set()
 
         table, cell = self.levels.table, self.blocks.cell
         self.level_of_slot = self.levels.index[cell]
@@ -112,7 +113,7 @@ class Problem:
                 (numbers[i : i + lanes], count, lanes) for i in range(0, len(numbers), lanes)
             ]
 
-        def run(batch: tuple[list[int], int, int]) -> dict[int, Optimum]:
+        def run(batch: tuple[list[int], int, int], idle: bool = False) -> dict[int, Optimum]:
             numbers, count, lanes = batch
             chosen = [jobs[number] for number in np.resize(numbers, lanes)]
             starts = np.stack([job.start for job in chosen])
@@ -120,7 +121,7 @@ class Problem:
                 self.density,
                 self.objectives(chosen, count),
                 starts,
-                len(numbers),
+                0 if idle else len(numbers),
                 tolerance,
                 optimiser,
             )
@@ -135,6 +136,11 @@ class Problem:
                 for lane, number in enumerate(numbers)
             }
 
+        # Threads that trace at once compile twice, and leave programs that the cache never matches.
+        for batch in batches:
+            if (shape := (*batch[1:], optimiser.method)) not in self._compiled:
+                self._compiled.add(shape)
+                run(batch, idle=True)
         optima = {k: v for part in across_cores(run, batches) for k, v in part.items()}
         return [optima[number] for number in range(len(jobs))]
 

@@ -125,7 +125,9 @@ class Model(eqx.Module):
 
     @property
     def open_orders(self) -> dict[str, Order]:
-        return {k: RECIPES[self.name].orders[k] for k, n in self.orders.items() if n is None}
+        names = [name for name, order in self.orders.items() if order is None]
+        # Choosing rebuilds the model, which would undo a part that was swapped by hand.
+        return {name: RECIPES[self.name].orders[name] for name in names if self.is_as_built}
 
     @property
     def parameters(self) -> pd.DataFrame:

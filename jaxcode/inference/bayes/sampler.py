@@ -89,6 +89,9 @@ class Sampler:
         together = devices if on_cpu() else -(-count // devices) * devices
         batches = np.resize(np.arange(count), (-(-count // together), together))
         jobs = [(self.hierarchy, self.geometry, plan, self.positions[b], b) for b in batches]
+        if self.pieces.client is None:
+            # Compiled here, once, and not by every thread.
+            advance(self.hierarchy, self.geometry, plan._replace(iterations=0), *jobs[0][3:])
         parts = self.pieces.map(f"stretch{self.stretches}", advance, jobs, side_by_side=True)
         found = {name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]}
         self.positions, self.stretches = found["position"][:, -1], self.stretches + 1
