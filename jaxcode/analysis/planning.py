@@ -148,13 +148,11 @@ def plan(
 ) -> pd.DataFrame:
     """Expected standard errors for each number of subjects and of trials a subject."""
     factors = np.array([0.25, 0.5, 1, 2, 4])
-    subjects = subjects or np.unique(np.ceil(factors * len(information.by_subject))).tolist()
-    trials = trials or np.unique(np.ceil(factors * information.trials)).tolist()
     names = information.levels[["name", "condition"]]
     tables = [
         names.assign(subjects=int(people), trials=int(each), se=information.errors(people, each))
-        for people in subjects or ()
-        for each in trials or ()
+        for people in subjects or np.unique(np.ceil(factors * len(information.by_subject)))
+        for each in trials or np.unique(np.ceil(factors * information.trials))
     ]
     return pd.concat(tables, ignore_index=True)
 

@@ -37,7 +37,8 @@ def best_optima(
     nothing but the seed, so it gets the same fit alone as in a batch.
     """
     draws = {
-        size: draw_starts(seed, rounds * starts, size, problem.width) for size in set(problem.sizes)
+        size: draw_starts(seed, rounds * starts, int(size), problem.width)
+        for size in set(problem.sizes)
     }
     found: list[list[Optimum]] = [[] for _ in targets]
 

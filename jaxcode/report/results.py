@@ -42,6 +42,8 @@ def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
     labels = condition_labels(result, trials) if result.model else np.full(len(trials), "")
     for own, name in zip(axes, names, strict=False):
         table = curves[curves["curve"] == name]
+        if name not in ("bias", "value") and (table["value"] >= 0).all():
+            table = table.assign(lower=table["lower"].clip(lower=0))
         if (table["subject"] != "").any():
             for (_, condition), rows in table.groupby(["subject", "condition"]):
                 own.plot(rows["x"], rows["value"], color=colours[condition], lw=0.5, alpha=0.5)
