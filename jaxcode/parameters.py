@@ -10,8 +10,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxcode import runtime as runtime
 from jaxcode.errors import InputError, listing
+from jaxcode.numerics.distributions import Ordered
 
 Tree = TypeVar("Tree")
 
@@ -27,7 +27,7 @@ class Parameter(eqx.Module):
     """
 
     value: Float[Array, "*element"]
-    prior: dist.Distribution
+    _prior: Ordered
     at: Float[np.ndarray, "*element"]
     used: Bool[np.ndarray, "*element"]
     free: Bool[np.ndarray, "*element"]
@@ -50,14 +50,19 @@ class Parameter(eqx.Module):
         smoothing: bool = False,
     ):
         array: Any = np.asarray(value, float)
-        self.name, self.value, self.prior = name, array, prior
+        self.name, self.value, self._prior = name, array, Ordered(prior)
         self.at = np.full(array.shape, at, float)
         self.used = np.full(array.shape, used, bool)
         self.free = np.full(array.shape, free, bool) & self.used
         self.usual, self.option, self.smoothing = usual, option, smoothing
 
+    @property
+    def prior(self) -> dist.Distribution:
+        return self._prior.distribution
+
     def replace(self, **changes: Any) -> "Parameter":
-        return Parameter(**(vars(self) | changes))
+        public = {name: value for name, value in vars(self).items() if name != "_prior"}
+        return Parameter(**(public | {"prior": self.prior} | changes))
 
     @property
     def labels(self) -> list[str]:

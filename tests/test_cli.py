@@ -36,6 +36,7 @@ def test_the_built_in_analysis_is_won_by_prior_specific_efficient_coding():
     assert page.count("<img") == len(list(Path("a/figures").glob("*.pdf"))) == 11
 
 
+@pytest.mark.slow
 def test_with_no_prior_column_the_homogeneous_models_are_compared(experiment):
     experiment.to_frame().drop(columns=["prior", "subject"]).to_csv("t.csv", index=False)
     run("analyze t.csv --noise-nodes 2 --transform-nodes 3 --folds 2 --out a")
@@ -98,6 +99,8 @@ def test_dynamics_ends_at_the_time_asked_for():
         ("fit t.csv --model constant --fix nose=1", "'noise'"),
         ("fit t.csv --model constant --response answer", "no column 'answer'"),
         ("fit t.csv --model constant --precision linear", "no setting 'precision'"),
+        ("fit t.csv --model constant --scale log", "linear scale"),
+        ("simulate --task estimation --model bayesian", "need a file"),
         ("fit none.csv --model constant", "no such file"),
         ("sample t.csv --model constant --by red1", "'red1'"),
         ("predict t.csv t.csv", "not a whole jaxcode result"),
@@ -122,6 +125,7 @@ def test_earlier_results_are_kept_unless_asked_and_never_mixed(monkeypatch):
             )
             assert run("fit t.csv --model constant --bias --out o --overwrite") == status
     assert Path("o/result.nc").read_bytes() == before
+    assert run("simulate o --out o --overwrite") == 1
     assert run("dynamics --out o --overwrite") == 0
     assert Path("o/mine.txt").exists() and not Path("o/result.nc").exists()
 

@@ -167,3 +167,22 @@ def test_limits_are_enforced():
         jc.models.noise((0, 1), 9)
     with pytest.raises(jc.InputError, match="4,096"):
         jc.models.bayesian((0, 1), grid=10**6)
+
+
+def test_none_is_an_answer_once_declared_and_never_a_silent_miss_in_a_search():
+    frame = pd.DataFrame({"s1": [0.9, 0.2], "s2": 0.1, "choice": ["1", "none"]})
+    assert list(jc.read_trials(frame, task="search", items="s", absent="none").response) == [0, 2]
+    with pytest.raises(jc.InputError, match="--absent"):
+        jc.read_trials(frame, task="search", items="s")
+
+
+def test_a_file_read_like_a_folder_keeps_its_name_as_the_subject(tmp_path):
+    for name in "12":
+        (tmp_path / f"{name}.csv").write_text("red,green,choice\n2,1,red\n")
+    assert jc.read_trials(tmp_path / "2.csv", jc.read_trials(tmp_path).layout).subjects == ["2"]
+
+
+def test_cells_guarded_against_spreadsheets_are_read_back(tmp_path):
+    frame = pd.DataFrame({"subject": ["=a"], "red": "-3;5", "green": "-1", "choice": "red"})
+    jc.files.write_csv(frame, tmp_path / "t.csv")
+    assert_same(jc.read_trials(frame), jc.read_trials(tmp_path / "t.csv"))

@@ -126,3 +126,9 @@ def test_predicted_errors_and_coverage_agree_with_500_refits():
 def test_distinct_models_are_told_apart():
     sources = {"flat": jc.models.Model(Line()).fix(slope=0), "sloped": Line(1.0)}
     assert np.diag(analysis.confusion(sources, line_trials(), runs=40)).min() > 0.85
+
+
+def test_planning_from_a_posterior_uses_the_spread_of_a_vector(experiment):
+    prior = jc.sample_prior(jc.models.noise(experiment.range, 2), experiment, draws=50)
+    spread = prior.parameters.query("level == 'spread'")["estimate"].item()
+    np.testing.assert_allclose(analysis.identifiability(prior).levels["spread"], [spread] * 2)

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 from scipy.special import ndtr
 
-from jaxcode.analysis.conditions import binned, condition_labels, conditions_of, typical
+from jaxcode.analysis.conditions import (
+    binned,
+    condition_labels,
+    conditions_of,
+    true_differences,
+    typical,
+)
 from jaxcode.analysis.encodings import moments
-from jaxcode.data.comparison import difference
-from jaxcode.data.trials import Trials
 from jaxcode.inference.predicting import evaluate, predict
 from jaxcode.inference.results import Result
 
@@ -16,17 +19,12 @@ CLOSE_CALLS = (5 / 90, 15 / 90)
 """The paper's differences of 5 to 15, as shares of its range."""
 
 
-def _differences(result: Result, trials: Trials) -> Float[np.ndarray, " trial"]:
-    sums = getattr(getattr(result.task, "decision", None), "sums", False)
-    return difference(trials.inputs, sums, trials.layout.period)
-
-
 def _choices(result: Result) -> pd.DataFrame:
     trials = result.trials
     return pd.DataFrame(
         {
             "condition": condition_labels(result, trials),
-            "difference": _differences(result, trials),
+            "difference": true_differences(result.task, trials),
             "observed": trials.response,
             "predicted": predict(result)["predicted"],
         }
@@ -78,7 +76,7 @@ def performance_ratios(result: Result) -> pd.DataFrame:
     """For the subjects, and for every condition's encoding on every condition's trials."""
     trials = result.trials
     task, levels, values = typical(result, trials)
-    labels, gap = list(levels.cells["condition"]), _differences(result, trials)
+    labels, gap = list(levels.cells["condition"]), true_differences(result.task, trials)
     everywhere = np.repeat(values[:, None], len(labels), axis=1)
     means = [mean for mean, _ in evaluate(task, trials, levels, everywhere)]
     rows = []

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from jaxcode.data.comparison import difference
 from jaxcode.data.trials import Trials
 from jaxcode.inference.levels import By, Levels, find_levels
 from jaxcode.inference.predicting import Source, bind
@@ -40,6 +41,11 @@ def conditions_of(source: Source, trials: Trials) -> Iterator[tuple[str, Any, Tr
 def condition_labels(result: Result, trials: Trials) -> np.ndarray:
     levels = find_levels(result.task, trials, result.splits, per_subject=False)
     return levels.cells["condition"].to_numpy(object)[levels.cell_of_trial]
+
+
+def true_differences(task: Any, trials: Trials) -> Float[np.ndarray, " trial"]:
+    """Of the means, or of the sums if that is what the model compares."""
+    return difference(trials.inputs, task.decision.sums, trials.layout.period)
 
 
 def binned(x: Float[np.ndarray, " trial"], count: int) -> Float[np.ndarray, " trial"]:

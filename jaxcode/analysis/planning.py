@@ -120,7 +120,10 @@ def identifiability(
     table = table.assign(value=values[cells, slots], spread=spread or 0.0)
     if spread is None and isinstance(source, Result) and "level" in source.parameters:
         estimates = source.parameters.query("level == 'spread'").set_index("name")["estimate"]
-        table["spread"] = table["name"].map(estimates).fillna(0) / steps
+        varies = table["name"].isin(source.parameters.query("level == 'subject'")["name"])
+        table["spread"] = (
+            table["name"].str.partition("[")[0].map(estimates).where(varies, 0) / steps
+        )
     return Information(
         table,
         np.asarray(information)[:, :width, :width] / count,

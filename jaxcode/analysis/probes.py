@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from jaxcode.analysis.conditions import typical
-from jaxcode.data.comparison import difference
+from jaxcode.analysis.conditions import true_differences, typical
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError, listing
 from jaxcode.inference.blocks import map_blocks, pack
@@ -112,7 +111,7 @@ def _trial_data(
     points = pd.DataFrame({"condition": conditions, "x": np.arange(len(trials))})
     if output == "performance_ratio":
         trials.require("comparison", trials.layout.period)
-        gap = difference(trials.inputs, period=trials.layout.period)
+        gap = true_differences(task, trials)
         points = pd.DataFrame({"condition": [""], "x": [0]})
     return jax.device_put(
         (blocks.features, blocks.cell, blocks.place, blocks.response[0], gap)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -76,6 +77,17 @@ class _Subject:
             return self.source.splits
         return resolve_splits(self.model.task, self.trials, self.by)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, Result):
+            return
+        read = self.source.trials.inputs
+        if set(read) != set(self.trials.inputs) or (
+            np.ptp(read.get("time", 1)) and not np.ptp(self.trials.inputs["time"])
+        ):
+            raise InputError(
+                f"'{self.source.label}' was fitted to trials that were read differently."
+            )
+
     def truth(self) -> Any:
         source = (
             self.source if isinstance(self.source, Result) else self.model.task.adapt(self.trials)
@@ -101,6 +113,13 @@ def recover(
 ) -> Recovery:
     """Simulate these trials `runs` times from the source's typical values, and refit each run."""
     own, pieces = _Subject(source, trials_of(source, trials), by), Pieces(client, resume)
+    if isinstance(source, Result) and not _same_meaning(
+        source.task, source.require_model().task.adapt(own.trials)
+    ):
+        raise InputError(
+            "This model's weights are defined over the stimuli that it was fitted to, so they "
+            "cannot be recovered on others. Give a model with --set values for that design."
+        )
     pieces.claim(lambda: (own.identity(), runs, priors, seed))
     found = _refit(pieces, "parameters", own, [own], runs, priors, seed)
     _, levels, values = own.truth()
@@ -113,6 +132,11 @@ def recover(
         converged=np.repeat(found["converged"][:, 0], len(truth)),
     )
     return Recovery(table)
+
+
+def _same_meaning(one: Any, other: Any) -> bool:
+    pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
+    return all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
 
 
 def confusion(

@@ -17,8 +17,8 @@ app = cyclopts.App(
     help="Fit models of how people encode a stimulus, decode it and choose.",
     default_parameter=cyclopts.Parameter(negative=()),
     result_action="return_value",
-    suppress_keyboard_interrupt=False,
 )
+app.meta.suppress_keyboard_interrupt = False
 COMMANDS = (
     *(fitting.analyze, fitting.fit, fitting.sample, fitting.compare, fitting.select),
     *(studies.predict, studies.simulate, studies.dynamics, studies.sensitivity, studies.recover),

@@ -41,7 +41,7 @@ def analyze(
     by
         The column of prior conditions. Default: 'prior', if there is one.
     """
-    output = output.settled("analyze")
+    output = output.settled("analyze", *data or ())
     if not data and layout != LAYOUT:
         raise InputError("Options that describe a data file need a file. Name it before them.")
     trials = read(data, layout) if data else jc.analysis.averaging_experiment(seed=output.seed)
@@ -92,7 +92,7 @@ def fit(
     tune
         Choose a setting by cross-validation, as in smoothness=1,2,4,8.
     """
-    output, trials = output.settled("fit"), read(data, layout)
+    output, trials = output.settled("fit", *data), read(data, layout)
     built, by = modelling.build(model, trials)
     for setting, values in assignments([tune] if tune else []).items():
         values = [int(value) if value.is_integer() else value for value in values]
@@ -146,7 +146,7 @@ def sample(
     target_accept
         The acceptance rate that the step size is tuned for.
     """
-    output, trials = output.settled("sample"), read(data, layout)
+    output, trials = output.settled("sample", *data), read(data, layout)
     built, by = modelling.build(model, trials)
     limits: dict[str, Any] = {
         "draws": draws,
@@ -192,7 +192,7 @@ def compare(
     model
         Repeated for each model: NAME, or NAME:SETTING=VALUE,by=COLUMN with settings of its own.
     """
-    output = output.settled("compare")
+    output = output.settled("compare", *data)
     names = list(model) or [str(path) for path in data]
     if len(set(names)) < max(2, len(names)):
         raise InputError("Name two or more different models with --model, or saved results.")
@@ -246,7 +246,7 @@ def select(
     family
         Models to sum over: NAME=MODEL,MODEL. May be repeated.
     """
-    output = output.settled("select")
+    output = output.settled("select", evidence)
     families = {rule.partition("=")[0]: rule.partition("=")[2].split(",") for rule in family}
     found = jc.select(jc.read_evidence(evidence), method, families, output.seed)
     say(found)

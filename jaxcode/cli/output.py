@@ -30,7 +30,7 @@ class Output:
     seed: int = 0
     """The random seed."""
 
-    def settled(self, command: str) -> "Output":
+    def settled(self, command: str, *inputs: Path) -> "Output":
         """With a folder that can be used, so that a refusal comes before the work."""
         if not 0 <= self.seed < 2**31:
             raise InputError("--seed lies between 0 and 2,147,483,647.")
@@ -40,6 +40,13 @@ class Output:
         )
         if settled.folder.is_file():
             raise InputError(f"--out names a folder, but {settled.folder} is a file.")
+        earlier = {(settled.folder / name).resolve() for name in settled._earlier()}
+        if needed := [
+            path for path in inputs if earlier & {path.resolve(), (path / "result.nc").resolve()}
+        ]:
+            raise InputError(
+                f"Writing in {settled.folder} would replace {needed[0]}, an input of this run."
+            )
         settled._refuse([*settled._earlier(), Path("report.html"), Path("result.nc")])
         return settled
 

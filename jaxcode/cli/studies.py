@@ -17,7 +17,11 @@ from jaxcode.errors import InputError
 def _like(result: Any, data: list[Path], where: tuple[str, ...], responses: bool) -> Any:
     """Other trials, read as a result's were. A `where` of its own replaces the saved one."""
     layout = result.trials.layout
-    return read(data, dataclasses.replace(layout, where=where or layout.where), responses)
+    try:
+        return read(data, dataclasses.replace(layout, where=where or layout.where), responses)
+    except InputError as error:
+        advice = "of the saved result; fit again with a --range that covers both files"
+        raise InputError(str(error).replace("(see --range)", advice)) from error
 
 
 def predict(
@@ -34,7 +38,7 @@ def predict(
     where
         The rows to keep, in place of the saved rule.
     """
-    output, saved = output.settled("predict"), jc.load(result)
+    output, saved = output.settled("predict", result, *data), jc.load(result)
     trials = _like(saved, data, where, True)
     found = jc.predict(saved, trials)
     total = float(found["log_likelihood"].sum())
@@ -57,6 +61,12 @@ def _sources(
     files = [path for path in data or [] if path not in saved]
     if saved and (specs or modelling != MODELLING):
         raise InputError("A saved result brings its own model, so it takes no model options.")
+    unused = dataclasses.replace(layout, where=()) if saved and files else layout
+    if unused != LAYOUT and (saved or not files):
+        raise InputError(
+            "Options that describe a data file need a file of stimuli. With a saved result that "
+            "file is read as the first was, and takes only --where."
+        )
     if saved:
         results = {str(path): jc.load(path) for path in saved}
         first = next(iter(results.values()))
@@ -87,7 +97,7 @@ def simulate(
     model
         A model, at the values given by --set.
     """
-    output = output.settled("simulate")
+    output = output.settled("simulate", *data or ())
     sources, design, by = _sources(data, (model,) if model else (), layout, modelling, output.seed)
     if len(sources) != 1 and (data or modelling != MODELLING):
         raise InputError("Say what to simulate: one saved result, or --model.")
@@ -187,7 +197,7 @@ def sensitivity(
     points
         The quasi-random points of the global analysis.
     """
-    output, saved = output.settled("sensitivity"), jc.load(result)
+    output, saved = output.settled("sensitivity", result, *design), jc.load(result)
     targets = {name: values[0] for name, values in assignments(target).items()}
     designs = {str(path): _like(saved, [path], (), False) for path in design}
     page = jc.report.sensitivity_page(
@@ -223,7 +233,7 @@ def recover(
     priors
         Refit with the models' weak priors.
     """
-    output = output.settled("recover")
+    output = output.settled("recover", *data or ())
     sources, design, by = _sources(data, model, layout, modelling, output.seed)
     if not sources:
         raise InputError("Say what to recover: a saved result, or --model.")

@@ -88,10 +88,14 @@ def range_of(stimuli: np.ndarray, table: Table, layout: Layout) -> tuple[float, 
 
 
 def read_either(
-    table: Table, columns: Sequence[str], first: str | None, option: str
+    table: Table,
+    columns: Sequence[str],
+    first: str | None,
+    option: str,
+    declared: Sequence[str] = (),
 ) -> tuple[Bool[np.ndarray, "column trial"], str]:
     """Where columns of two codes hold the `first`, and how the other code is spelt."""
-    codes = np.stack([table.codes(column) for column in columns])
+    codes = np.stack([table.codes(column, declared) for column in columns])
     counts = pd.Series(codes[codes != ""]).value_counts()
     others = [code for code in counts.index if code != code_of(first)]
     if first is None or (len(others) > 1 and len(others) == len(counts)):

@@ -89,13 +89,13 @@ def _choices(table: Table, layout: Layout) -> tuple[np.ndarray, tuple[str, ...]]
         first = layout.first or "1"
         other = "1" if code_of(first) == "0" else "0"
         return np.zeros(len(table)), names[::-1] if by_name else (other, first)
-    codes = table.codes(column)
+    codes = table.codes(column, layout.declared)
     named = (codes == code_of(names[0])) | (codes == code_of(names[-1]))
     if by_name and named.any():
         reason = f"is neither of {listing(names)}; if it marks a missed trial, use --missing"
         table.refuse(column, ~named, reason)
         return (codes == code_of(names[0])) * 1.0, names[::-1]
-    is_first, other = read_either(table, [column], layout.first, "--first")
+    is_first, other = read_either(table, [column], layout.first, "--first", layout.declared)
     return is_first[0] * 1.0, (other, str(layout.first))
 
 

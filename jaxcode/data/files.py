@@ -116,12 +116,22 @@ def _from_rows(rows: list[Row], path: Path, expected: Sequence[str]) -> pd.DataF
     return _tidy(cells, str(path), [number for number, _ in body])
 
 
+def _bare(text: pd.Series) -> pd.Series:
+    """Without spaces, or the apostrophe that keeps a spreadsheet from running a cell."""
+    text = text.str.strip()
+    return (
+        text.str.replace(r"^'([=+\-@])", r"\1", regex=True)
+        if text.str.startswith("'").any()
+        else text
+    )
+
+
 def _tidy(cells: pd.DataFrame, name: str, rows: Iterable[int]) -> pd.DataFrame:
     cells = cells.set_axis([str(column).strip() for column in cells.columns], axis="columns")
     cells = cells.loc[:, cells.columns != ""]
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()]
         raise InputError(f"{name} has more than one column named {listing(twice)}.")
-    cells = pd.DataFrame({column: cells[column].str.strip() for column in cells.columns})
+    cells = pd.DataFrame({column: _bare(cells[column]) for column in cells.columns})
     cells.index = pd.MultiIndex.from_product([[name], list(rows)])
     return cells[(cells != "").any(axis="columns")]

@@ -69,6 +69,11 @@ class Layout:
             object.__setattr__(self, "range", tuple(map(float, self.range)))
         self._check()
 
+    @property
+    def declared(self) -> list[str]:
+        """The codes that are said to be answers, even if one reads like a blank, as 'none' does."""
+        return [code for code in (self.first, self.present, self.absent, *self.options) if code]
+
     def _check(self) -> None:
         if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise InputError("--range needs a lower and then a higher finite number.")

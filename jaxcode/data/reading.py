@@ -18,6 +18,8 @@ from jaxcode.data.trials import FILTERED, Trials
 from jaxcode.errors import InputError, listing
 
 MOST_TRIALS = 5_000_000
+FILE_NAME = "file"
+"""The subject column that is made from the files' names, where they have none."""
 READERS: dict[str, Callable[[Table, Layout], Reading]] = {
     "comparison": comparison.read,
     "estimation": estimation.read,
@@ -36,7 +38,7 @@ def read_trials(
     layout = dataclasses.replace(layout or Layout(), **options)
     if layout.task not in READERS:
         raise InputError(f"There is no task '{layout.task}'. The tasks are {listing(READERS)}.")
-    table = _load(source, layout)
+    table, layout = _load(source, layout)
     left_out: list[tuple[str, str, int]] = []
 
     def leave_out(table: Table, rows: np.ndarray, reason: str) -> Table:
@@ -54,8 +56,14 @@ def read_trials(
         raise InputError(f"{table.source} has a header but no usable trial.")
     table = leave_out(table, ~_wanted(table, layout.where), FILTERED)
     if responses:
-        answers = table.codes(table.column(layout.response, "--response"))
+        answers = table.codes(table.column(layout.response, "--response"), layout.declared)
         missed = pd.Series(answers).isin(["", *map(code_of, layout.missing)]).to_numpy()
+        if layout.task == "search" and "none" not in map(
+            code_of, [*layout.declared, *layout.missing]
+        ):
+            column = table.column(layout.response, "--response")
+            reason = "may mean absent or missed; name it with --absent or with --missing"
+            table.refuse(column, (table.cells[column] == "none").to_numpy(), reason)
         table = leave_out(table, missed, "with no response")
     else:
         table = Table(table.cells.drop(columns=table.find(layout.response) or []))
@@ -74,7 +82,7 @@ def read_trials(
     return trials[~reading.unusable]
 
 
-def _load(source: Any, layout: Layout) -> Table:
+def _load(source: Any, layout: Layout) -> tuple[Table, Layout]:
     if isinstance(source, str | Path) and Path(source).is_dir():
         suffixes = (".csv", ".tsv", ".xlsx", ".parquet")
         files = [f for f in sorted(Path(source).iterdir()) if f.suffix.lower() in suffixes]
@@ -89,7 +97,11 @@ def _load(source: Any, layout: Layout) -> Table:
         tables.append(Table(load_table(each, (layout.response, subject))))
         if (rows := rows + len(tables[-1])) > MOST_TRIALS:
             raise InputError(f"{tables[-1].source}: above the limit of {MOST_TRIALS:,} trials.")
-    return tables[0] if len(tables) == 1 else _combine(tables, layout)
+    if len(tables) == 1 and layout.subject != FILE_NAME:
+        return tables[0], layout
+    if not layout.subject and not any(table.find(subject) for table in tables):
+        layout = dataclasses.replace(layout, subject=FILE_NAME)
+    return _combine(tables, layout), layout
 
 
 def _combine(tables: list[Table], layout: Layout) -> Table:
@@ -99,7 +111,7 @@ def _combine(tables: list[Table], layout: Layout) -> Table:
     frames, owner = [], {}
     for table in tables:
         cells = table.cells.rename(columns=lambda name: spelling.setdefault(name.casefold(), name))
-        if layout.subject or table.find(subject):
+        if layout.subject not in (None, FILE_NAME) or table.find(subject):
             table.column(subject, "--subject")
         else:
             cells = cells.assign(**{subject: Path(table.source).stem})

@@ -30,7 +30,9 @@ def read_search(table: Table, layout: Layout) -> Reading:
     if layout.present is not None:
         other = layout.absent or ("1" if code_of(layout.present) == "0" else "0")
         if column:
-            (present,), other = read_either(table, [column], layout.present, "--present")
+            (present,), other = read_either(
+                table, [column], layout.present, "--present", layout.declared
+            )
             _check_direction(table, inputs, present, ~empty)
             response = present * 1.0
         return Reading(inputs, response, layout, empty, EMPTY, (other, layout.present))
@@ -104,7 +106,7 @@ def _place(table: Table, column: str, codes: tuple[str, ...], inputs: Inputs, hi
     known = pd.Index([code_of(code) for code in codes])
     if known.has_duplicates:
         raise InputError(f"--absent must differ from the items' numbers, {listing(codes[:-1])}.")
-    place = known.get_indexer(table.codes(column))
+    place = known.get_indexer(table.codes(column, codes))
     table.refuse(column, place < 0, f"is none of {listing(codes)}{hint}")
     shown = inputs["shown"]
     possible = np.vstack([shown | ~shown.any(0), np.ones(len(table), bool)])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -103,10 +103,11 @@ class Table:
             f"{reason}." + (f" The same holds for {others:,} more rows." if others else "")
         )
 
-    def codes(self, column: str) -> Shaped[np.ndarray, " row"]:
-        """Each cell's code, and '' where it is blank."""
+    def codes(self, column: str, declared: Collection[str] = ()) -> Shaped[np.ndarray, " row"]:
+        """Each cell's code, and '' where it is blank. A `declared` code is never a blank."""
         positions, distinct = pd.factorize(self.cells[column])
-        codes = ["" if text.casefold() in BLANKS else code_of(text) for text in distinct]
+        blanks = set(BLANKS) - set(map(code_of, declared))
+        codes = ["" if text.casefold() in blanks else code_of(text) for text in distinct]
         return np.array(codes, object)[positions]
 
     def labels(self, column: str) -> Shaped[np.ndarray, " row"]:

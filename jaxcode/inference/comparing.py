@@ -62,7 +62,9 @@ def compare(
         held_out = [_loo(result) for result in named.values()]
     else:
         pieces = Pieces(client, resume)
-        jobs = [(_unchosen(result), trials, result.splits, options) for result in named.values()]
+        jobs = [
+            (_unchosen(result), result.trials, result.splits, options) for result in named.values()
+        ]
         pieces.claim(lambda: ([fingerprint(Problem(m.task, t, b)) for m, t, b, _ in jobs], options))
         held_out = pieces.map("model", _cross_validated, jobs, label="Cross-validating")
 
@@ -95,7 +97,8 @@ def _common_trials(results: Mapping[str, Result]) -> Trials:
     (first, trials), *others = ((label, result.trials) for label, result in results.items())
     for label, other in others:
         mine, theirs = (
-            [t.response, t.subject, t.stimuli, t.layout.resolution] for t in (trials, other)
+            [t.response, t.subject, t.stimuli, t.layout.resolution, t.inputs.get("side")]
+            for t in (trials, other)
         )
         if not all(map(np.array_equal, mine, theirs)):
             raise InputError(

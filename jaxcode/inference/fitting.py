@@ -68,7 +68,7 @@ def conclude(
     warnings = _subject_warnings(units) if problem.per_subject else verdicts[0].notes
     return Fit(
         model=found.model,
-        name=found.model.name,
+        name=found.model.title,
         trials=problem.trials,
         splits=problem.splits,
         parameters=parameters,

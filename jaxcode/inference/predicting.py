@@ -101,7 +101,9 @@ def simulate(
     A model may instead take `parameters`, a table like a fit's, split as `by` says.
     """
     trials = trials_of(source, trials)
-    task, levels, values = bind(source, trials, 1, parameters, by)
+    task, levels, values = bind(source, trials, DRAWS, parameters, by)
+    # A posterior has many sets of values, and the seed picks one.
+    values = values[[np.random.default_rng(seed).integers(len(values))]]
     return trials.with_response(draw_responses(task, trials, levels, values, 1, seed)[0])
 
 

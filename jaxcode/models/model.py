@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, get_args
 
-import equinox as eqx
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -49,14 +48,15 @@ class Recipe:
 RECIPES: dict[str, Recipe] = {}
 
 
-class Model(eqx.Module):
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
     """What `fit` takes. Every method returns a new model."""
 
     task: AbstractTask
-    name: str = eqx.field(static=True, default="custom")
-    settings: Mapping[str, Any] = eqx.field(static=True, default_factory=dict)
+    name: str = "custom"
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     edits: tuple[tuple[str, Mapping[str, Any]], ...] = ()
-    refinements: int = eqx.field(static=True, default=0)
+    refinements: int = 0
 
     def edited(self, values: Mapping[str, Any], changes: Callable[[Any], dict]) -> "Model":
         task, edits = self.task, tuple((label, changes(x)) for label, x in values.items())
@@ -106,6 +106,11 @@ class Model(eqx.Module):
                 model.task.adapt(trials)
                 return model
         return self
+
+    @property
+    def title(self) -> str:
+        """The name that the command line knows it by."""
+        return (self.name in RECIPES and RECIPES[self.name].alias) or self.name
 
     @property
     def is_as_built(self) -> bool:

@@ -232,5 +232,12 @@ def simulation_page(trials: Trials, source: Result | Model | None = None) -> Pag
         Section("summaries", "Simulated responses", "", plot_checks(summaries), data=summaries)
     ]
     if source is not None:
-        sections.append(Section("parameters", "The values used", table=source.parameters))
+        sections.append(
+            Section(
+                "parameters",
+                "Parameters",
+                "From a posterior, one draw is used.",
+                table=source.parameters,
+            )
+        )
     return Page("Simulation", [SIMULATED, repr(trials)], sections)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxcode.data.comparison import item_weights
 from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
 from jaxcode.numerics import polynomials
 from jaxcode.numerics.status import Status
 from jaxcode.observers.small_noise import (
@@ -52,6 +53,11 @@ class Comparison(AbstractTask):
     decision: Decision
 
     def check(self, trials: Trials) -> None:
+        if trials.layout.scale == "log":
+            raise InputError(
+                "The small-noise models work on a linear scale. Drop --scale log, or use the exact "
+                "observer, --model bayesian."
+            )
         trials.require("comparison", items=self.transform.range)
 
     def adapt(self, trials: Trials) -> Self:

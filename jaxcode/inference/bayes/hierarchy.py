@@ -17,6 +17,7 @@ from jaxcode.inference.bayes.sketches import BySubject, Sketch, deviations, flat
 from jaxcode.inference.density import Density, Objective
 from jaxcode.inference.identifiability import level_names
 from jaxcode.inference.problem import Problem
+from jaxcode.numerics.distributions import Ordered
 from jaxcode.parameters import Parameter, parameters_of
 
 
@@ -38,7 +39,7 @@ class Hierarchy(eqx.Module):
     spread: Int[Array, "subject position"]
     varies: Bool[Array, "subject position"]
     offset: Int[Array, "subject position"]
-    spread_prior: dist.Distribution
+    spread_prior: Ordered
     sites: tuple[Site, ...] = eqx.field(static=True)
     spread_labels: tuple[str, ...] = eqx.field(static=True)
     n_offsets: int = eqx.field(static=True)
@@ -80,7 +81,7 @@ class Hierarchy(eqx.Module):
         level, spread, varies, offset = (subjects.scatter(x)[:, :width] for x in columns)
         self.level, self.spread, self.offset = (jnp.int32(x) for x in (level, spread, offset))
         self.varies, self.n_offsets = jnp.asarray(varies > 0), int(varies.sum())
-        self.spread_prior = dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior
+        self.spread_prior = Ordered(dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior)
         self.density = subjects.density
         position = (subjects.unit_of_block[:, None] * width + subjects.position).astype(np.int32)
         blocks, no_prior = subjects.blocks, np.zeros(position.shape)
@@ -125,7 +126,9 @@ class Hierarchy(eqx.Module):
             values.append(element.coordinate(value))
         order = np.argsort([level for site in self.sites for level in site.levels])
         group = numpyro.deterministic("group_coordinates", jnp.concatenate(values)[order])
-        spread: Any = numpyro.sample("spread", self.spread_prior.expand([len(self.spread_labels)]))
+        spread: Any = numpyro.sample(
+            "spread", self.spread_prior.distribution.expand([len(self.spread_labels)])
+        )
         offsets: Any = numpyro.sample("offsets", dist.Normal().expand([self.n_offsets]))
         coordinates, correction = self.subject_coordinates(
             jnp.asarray(group), spread, offsets, sketch or flat_sketch(*self.level.shape)

@@ -50,7 +50,7 @@ def summarise(
     group = table[table["level"] != "subject"]
     posterior = Posterior(
         model=pooled.model,
-        name=pooled.model.name,
+        name=pooled.model.title,
         trials=subjects.trials,
         splits=subjects.splits,
         parameters=with_fixed(table, subjects.task).fillna({"level": "group"}),
@@ -62,7 +62,7 @@ def summarise(
         provenance=provenance(),
         tree=build_tree(rows, draws, stats, subjects.trials),
         checks={
-            "spread_prior": describe_prior(hierarchy.spread_prior),
+            "spread_prior": describe_prior(hierarchy.spread_prior.distribution),
             "chains": draws.shape[0],
             "draws": draws.shape[1],
             "max_r_hat": float(group["r_hat"].max()),
