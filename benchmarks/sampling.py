@@ -20,7 +20,7 @@ from benchmarks.peers import direct, stan
 from jaxcode.inference.bayes.diagnostics import mixing
 from jaxcode.runtime import across_cores, count_cores
 
-ITERATIONS = 500
+ITERATIONS = 300
 
 
 def natural(draws):

@@ -55,7 +55,7 @@ def test_a_clear_winner_among_many_does_not_overflow(method):
 
 
 def test_evidence_tables_are_checked(tmp_path):
-    (file := tmp_path / "e.csv").write_text("Subject;a;b\n1;-1,5;-Inf\n2;-2;-3\n")
+    (file := tmp_path / "e.csv").write_text("Subject;a;b\n1;−1,5;-Inf\n2;−2;−3\n", "utf-8")
     assert jc.read_evidence(file).to_numpy().tolist() == [[-1.5, -np.inf], [-2, -3]]
     file.write_text("subject,a,b\n1,-1,\n")
     with pytest.raises(jc.InputError, match="column 'b', row 2"):

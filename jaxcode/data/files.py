@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import os
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import pandas as pd
 from jaxcode.errors import InputError, listing
 
 LARGEST_FILE = 1_000_000_000
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = ",;\t| "
 ROWS_ABOVE_HEADER = 50
 
@@ -64,10 +66,10 @@ def _from_workbook(path: Path, expected: Sequence[str]) -> pd.DataFrame:
 
 
 def _from_text(path: Path, expected: Sequence[str]) -> pd.DataFrame:
-    text = charset_normalizer.from_path(path).best()
+    text = charset_normalizer.from_path(path, threshold=1, cp_isolation=ENCODINGS).best()
     if text is None:
         raise InputError(f"{path} is not text. Save it as CSV, TSV, xlsx or Parquet.")
-    lines = io.StringIO(str(text), newline="").readlines()
+    lines = io.StringIO(unicodedata.normalize("NFC", str(text)), newline="").readlines()
 
     def split(lines: list[str], separator: str, strict: bool) -> Iterable[Row]:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
