@@ -164,6 +164,7 @@ def test_a_repeated_command_reuses_its_compilations_and_needs_no_cache(tmp_path)
     first = set((tmp_path / "cache").rglob("*-cache"))
     command(*line, **homes)
     assert first and first == set((tmp_path / "cache").rglob("*-cache"))
+    line[2] = "simulate"
     assert command(*line, **dict.fromkeys(homes, str(tmp_path / "t.csv"))).returncode == 0
 
 

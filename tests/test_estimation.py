@@ -108,6 +108,7 @@ def test_derivatives_are_finite_at_the_edges():
         assert all(np.isfinite(part).all() for part in found)
 
 
+@pytest.mark.slow
 def test_a_fit_refines_its_grid_until_doubling_changes_nothing():
     design = estimation_trials(np.random.default_rng(0).uniform(15, 95, 1000), range=SPACE)
     model = jc.models.for_trials("bayesian", design, prior="upward", lapse=False, grid=32).fix(

@@ -52,6 +52,7 @@ def test_gradients_and_hessians_through_the_solve_match_differences(task):
     assert_derivatives_match_differences(model, jc.simulate(model, design))
 
 
+@pytest.mark.slow
 def test_dynamics_are_recovered_from_choices_at_several_deadlines():
     design, truth = search_design(6000), dict(alpha=1.5, beta=150, temperature=0.2)
     model = jc.models.for_trials("search", design, lapse=False)
@@ -76,6 +77,7 @@ def test_dynamics_are_recovered_from_noisy_traces():
     )
 
 
+@pytest.mark.slow
 def test_one_deadline_cannot_separate_growth_from_its_start():
     design = search_design(500, times=[1.0])
     model = jc.models.for_trials("search", design, precision="linear", lapse=False).free(

@@ -45,12 +45,12 @@ def launch(
     float32
         Compute in single precision, which is less accurate.
     """
-    app.config = (
-        [cyclopts.config.Toml(config, must_exist=True, use_commands_as_keys=False)]
-        if config
-        else []
-    )
-    function, arguments, _ = app.parse_args(tokens)
+    if config:
+        app.config = [cyclopts.config.Toml(config, must_exist=True, use_commands_as_keys=False)]
+    try:
+        function, arguments, _ = app.parse_args(tokens)
+    finally:
+        app.config = []
     if function in COMMANDS:
         set_up(device, float32)
     return function(*arguments.args, **arguments.kwargs)
