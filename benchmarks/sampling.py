@@ -1,7 +1,8 @@
 """Least effective samples a second over the group parameters, warm-up included.
 
 Every sampler has the same priors and cores, four chains, and starts at the pooled fit. Set
-PYMC_PYTHON to a Python with PyMC and nutpie, if this one has none.
+PYMC_PYTHON to a Python with PyMC and nutpie, if this one has none. Name peers (NumPyro, PyMC,
+CmdStan) to run only those.
 """
 
 import os
@@ -65,7 +66,13 @@ def with_stan(data, starts, folder):
     data = data | sizes | {name: data[name] + 1 for name in ("subject", "prior")}
     lengths = {"iter_warmup": ITERATIONS, "iter_sampling": ITERATIONS, "seed": 0}
     fit, seconds = timed(
-        found[0].sample, data, 4, count_cores(), inits=starts, show_progress=False, **lengths
+        found[0].sample,
+        data,
+        chains=4,
+        parallel_chains=count_cores(),
+        inits=starts,
+        show_progress=False,
+        **lengths,
     )
     draws = {k: x.reshape(4, ITERATIONS, *x.shape[1:]) for k, x in fit.stan_variables().items()}
     return natural(draws), found[1], seconds, int(fit.divergences.sum())
@@ -111,7 +118,8 @@ def main(folder):
     )
     ours = None
     for name, run in runs.items():
-        if found := run():
+        wanted = name == "jaxcode" or len(sys.argv) == 1 or name.split()[0] in sys.argv
+        if wanted and (found := run()):
             draws, compiling, seconds, divergences = found
             checks = mixing(draws)
             least, error = checks["ess_bulk"].min(), draws.var((0, 1)) / checks["ess_bulk"]
