@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 UNDETERMINED_SD = 10.0
 POORLY_DETERMINED_SD = 1.0
-TRADE_OFF_SD, TRADE_OFF_INFLATION = 0.25, 12.0
+TRADE_OFF_SD, TRADE_OFF_INFLATION = 0.25, 6.0
 
 
 class Weakness(NamedTuple):
