@@ -199,3 +199,15 @@ def test_an_interrupted_run_resumes_exactly_and_only_as_itself(
     ]:
         with pytest.raises(jc.InputError, match="cannot resume"):
             jc.sample(model, own, seed=seed, resume=tmp_path)
+
+
+def test_one_subject_has_a_posterior_with_no_spread():
+    trials = line_trials()
+    x, y = trials.inputs["x"], trials.response
+    found = jc.sample(KNOWN_SCATTER, trials).rows
+    assert (
+        list(found["level"])
+        == list(jc.sample_prior(KNOWN_SCATTER, trials).rows["level"])
+        == ["group"]
+    )
+    assert found["estimate"][0] == pytest.approx((4 * x @ y + 0.25) / (4 * x @ x + 0.25), abs=0.01)

@@ -66,7 +66,9 @@ def _from_workbook(path: Path, expected: Sequence[str]) -> pd.DataFrame:
 
 
 def _from_text(path: Path, expected: Sequence[str]) -> pd.DataFrame:
-    text = charset_normalizer.from_path(path, threshold=1, cp_isolation=ENCODINGS).best()
+    matches = charset_normalizer.from_path(path, threshold=1, cp_isolation=ENCODINGS)
+    # Valid UTF-8 is no accident, but a short file can score better as something else.
+    text = next((each for each in matches if each.encoding == "utf_8"), matches.best())
     if text is None:
         raise InputError(f"{path} is not text. Save it as CSV, TSV, xlsx or Parquet.")
     lines = io.StringIO(unicodedata.normalize("NFC", str(text)), newline="").readlines()

@@ -76,7 +76,7 @@ def _recombine(problem: Problem, unit: int, optima: list[Optimum]) -> list[np.nd
     touches = np.zeros((blocks.stop - blocks.start, problem.width))
     touches[block, problem.position[blocks][block, slot]] = 1
     optima = sorted(optima, key=lambda optimum: optimum.loss)
-    scores = np.stack([optimum.log_likelihoods for optimum in optima]).clip(-1e100) @ touches
+    scores = np.stack([optimum.log_likelihoods for optimum in optima]).clip(-1e30) @ touches
     winner = np.argmax(scores >= scores.max(0) - SAME_OPTIMUM, axis=0)
     points = np.stack([optimum.point for optimum in optima])
     return [points[winner, np.arange(problem.width)]] if winner.any() else []

@@ -126,10 +126,8 @@ class Hierarchy(eqx.Module):
             values.append(element.coordinate(value))
         order = np.argsort([level for site in self.sites for level in site.levels])
         group = numpyro.deterministic("group_coordinates", jnp.concatenate(values)[order])
-        spread: Any = numpyro.sample(
-            "spread", self.spread_prior.distribution.expand([len(self.spread_labels)])
-        )
-        offsets: Any = numpyro.sample("offsets", dist.Normal().expand([self.n_offsets]))
+        spread = _vector("spread", self.spread_prior.distribution, len(self.spread_labels))
+        offsets = _vector("offsets", dist.Normal(), self.n_offsets)
         coordinates, correction = self.subject_coordinates(
             jnp.asarray(group), spread, offsets, sketch or flat_sketch(*self.level.shape)
         )
@@ -140,6 +138,13 @@ class Hierarchy(eqx.Module):
             if on_failure:
                 on_failure(~jnp.isfinite(jax.lax.stop_gradient(log_likelihood)))
             numpyro.factor("responses", log_likelihood)
+
+
+def _vector(name: str, prior: dist.Distribution, size: int) -> Any:
+    """Empty where nothing varies between subjects, which NumPyro cannot sample."""
+    if size == 0:
+        return numpyro.deterministic(name, jnp.zeros(0))
+    return numpyro.sample(name, prior.expand([size]))
 
 
 @eqx.filter_custom_jvp
