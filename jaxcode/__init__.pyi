@@ -24,6 +24,7 @@ from .inference.results import Fit as Fit
 from .inference.selection import select as select
 from .inference.storage import load as load
 from .inference.storage import save as save
+from .models.model import named as named
 from .numerics.sphere import log_normaliser as log_normaliser
 from .parameters import Parameter as Parameter
 from .parameters import positive as positive

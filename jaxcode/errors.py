@@ -1,6 +1,9 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+Part = TypeVar("Part")
 
 
 class InputError(ValueError):
@@ -16,3 +19,12 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     quoted = [f"'{value}'" for value in values]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def pick(kind: str, name: Any, choices: Mapping[str, Callable[[], Part]]) -> Part:
+    """A built-in part by its name. Anything but a name is the user's own part."""
+    if not isinstance(name, str):
+        return name
+    if name not in choices:
+        raise InputError(f"The {kind} is one of {listing(choices)} here, not '{name}'.")
+    return choices[name]()

@@ -131,6 +131,11 @@ def real(name: str, typical: ArrayLike, spread: float, **options: Any) -> Parame
     return Parameter(name, typical, prior, **options)
 
 
+def above(name: str, least: float, typical: float, spread: float, **options: Any) -> Parameter:
+    """A parameter with a lower bound, and a normal prior that is cut off there."""
+    return Parameter(name, typical, dist.TruncatedNormal(typical, spread, low=least), **options)
+
+
 def lapse_rate() -> Parameter:
     return Parameter("lapse", 0.03, dist.Beta(1.5, 20.0))
 

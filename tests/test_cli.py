@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from helpers import Line, line_trials
 
 import jaxcode as jc
 from jaxcode.cli import main
@@ -175,3 +176,19 @@ def test_an_absent_gpu_is_an_error():
         True,
         False,
     )
+
+
+def test_a_task_named_in_one_place_works_from_the_command_line(monkeypatch):
+    monkeypatch.setitem(jc.models.RECIPES, "line", None)
+
+    @jc.named("custom")
+    def line():
+        return Line()
+
+    frame = line_trials().to_frame()
+    frame.loc[0, "y"] = ""
+    frame.to_csv("line.csv", sep=";", index=False)
+    assert run("fit line.csv --task custom --inputs x --response y --model line --out f") == 0
+    x, y = frame[["x", "y"]][1:].astype(float).to_numpy().T
+    assert summary("f")["n_dropped"] == 1
+    assert jc.predict(jc.load("f"))["predicted"].to_numpy() == pytest.approx(x * (x @ y) / (x @ x))

@@ -9,7 +9,7 @@ import jaxcode as jc
 from jaxcode.analysis.choices import performance_ratio
 from jaxcode.analysis.experiment import NOISE, RANGE
 from jaxcode.data.comparison import difference
-from jaxcode.inference.levels import bic
+from jaxcode.inference.levels import find_levels
 
 
 def ragged(random, count=60):
@@ -56,9 +56,14 @@ def test_derivatives_match_differences(name, experiment):
 
 
 def test_the_papers_bic_values():
-    counts = [4610, 5040, 5017]
-    assert bic(-6751.87, [*counts * 3, sum(counts)]) == pytest.approx(13589.8, abs=0.1)
-    assert bic(-6750.46, [*counts * 4, sum(counts)]) == pytest.approx(13612.4, abs=0.1)
+    design = jc.analysis.averaging_design(subjects=3, trials=2600)
+    priors = design.condition("prior")
+    counts = zip(NOISE, (4610, 5040, 5017), strict=True)
+    trials = design[np.concatenate([np.flatnonzero(priors == k)[:n] for k, n in counts])]
+    for nodes, log_likelihood, bic in [(3, -6751.87, 13589.8), (4, -6750.46, 13612.4)]:
+        task = jc.models.efficient(RANGE, nodes).task
+        levels = find_levels(task, trials, {"noise": ("prior",)}, per_subject=False)
+        assert levels.charges[0] - 2 * log_likelihood == pytest.approx(bic, abs=0.1)
 
 
 def test_the_papers_performance_ratios():

@@ -53,3 +53,15 @@ def test_fits_of_different_trials_or_units_are_not_compared():
                 "b": jc.fit(Line(), trials.with_response(10 * trials.response)),
             }
         )
+
+
+def test_tuning_picks_the_setting_that_predicts_best(monkeypatch):
+    monkeypatch.setitem(jc.models.RECIPES, "held", None)
+
+    @jc.named("custom")
+    def held(slope=1.0):
+        return jc.models.Model(Line()).fix(slope=slope).task
+
+    model, scores = jc.tune(held(), line_trials(), "slope", [1.0, 2.0, 3.0], folds=2)
+    assert model.settings["slope"] == 2
+    assert scores["held_out"].idxmax() == 1

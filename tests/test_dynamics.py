@@ -85,12 +85,15 @@ def test_swapped_parts_match_scipy(settings, fixed, spread):
     np.testing.assert_allclose(last[["precision", "spread"]], exact.y[:, -1], rtol=1e-5)
 
 
-def test_the_saturating_law_has_its_closed_form():
+def test_the_saturating_law_solves_its_equation():
     model = jc.models.search(precision="saturating").fix(
         initial_precision=1, final_precision=9, tau=0.7
     )
     found = jc.analysis.trajectory(model, DISPLAY)
-    np.testing.assert_allclose(found["precision"], 9 - 8 * np.exp(-found["time"] / 0.7), rtol=1e-6)
+    exact = scipy.integrate.solve_ivp(
+        lambda t, k: (9 - k) / 0.7, (0, 2.5), [1], t_eval=found["time"], rtol=1e-10
+    )
+    np.testing.assert_allclose(found["precision"], exact.y[0], rtol=1e-5)
 
 
 def test_a_solve_that_runs_out_of_steps_is_reported():

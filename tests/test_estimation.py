@@ -184,3 +184,39 @@ def test_one_precision_a_contrast_is_shared_by_both_options():
     assert list(found["condition"]) == ["high", "low"]
     assert (np.abs(found["estimate"] - [300, 30]) < 3 * found["se"]).all()
     assert (found["se"] < 0.15 * found["estimate"]).all()
+
+
+def test_unequal_exposures_and_a_criterion_match_a_simulated_observer():
+    """With a flat prior and a linear encoder, the posterior is a truncated normal."""
+    random, width = np.random.default_rng(0), np.ptp(SPACE)
+
+    def estimates(x, time):
+        sd = width / np.sqrt(60 * -np.expm1(-time / 0.5))
+        r = x + sd * scipy.stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
+        return scipy.stats.truncnorm.mean(*((np.array(SPACE)[:, None] - r) / sd), r, sd)
+
+    def predicted(frame, **layout):
+        trials = jc.read_trials(frame, range=SPACE, responses=False, time="t", **layout)
+        parts = dict(prior="uniform", encoder="linear", precision="saturating")
+        model = jc.models.for_trials("bayesian", trials, **parts)
+        model = model.fix(initial_precision=0, final_precision=60, tau=0.5)
+        return jc.predict(model, trials)["predicted"]
+
+    frame = pd.DataFrame(random.uniform(15, 45, (3, 2)), columns=["red", "green"])
+    firsts = [estimates(x, 0.1) for x in frame["red"]]
+    wins = [
+        np.mean(a[:, None] > estimates(x, 2)) for a, x in zip(firsts, frame["green"], strict=True)
+    ]
+    np.testing.assert_allclose(predicted(frame.assign(t1=0.1, t2=2)), wins, atol=1e-3)
+    above = predicted(frame.assign(t=0.1), options="red", criterion=40)
+    np.testing.assert_allclose(above, np.mean(np.array(firsts) > 40, axis=1), atol=1e-3)
+
+
+def test_a_circular_comparison_matches_von_mises_measurements():
+    frame = pd.DataFrame({"red": [175, 20], "green": [5, 10]})
+    trials = jc.read_trials(frame, period=180, responses=False)
+    model = jc.models.for_trials("bayesian", trials, prior="uniform").set(precision=6)
+    noise = np.random.default_rng(0).vonmises(0, 6, (2, 400_000, 1))
+    gap = np.radians(2 * (frame["red"] - frame["green"])).to_numpy() + noise[0] - noise[1]
+    expected = np.mean(np.sin(gap) > 0, axis=0)
+    np.testing.assert_allclose(jc.predict(model, trials)["predicted"], expected, atol=3e-3)

@@ -105,3 +105,13 @@ def test_an_encoder_of_ones_own_is_used():
 
     found = observer_profile(jc.models.bayesian(SPACE, encoder=Weber()).fix(precision=50), [20, 40])
     np.testing.assert_allclose(found["fisher_information"], 50 / (found["x"] * np.log(9.999)) ** 2)
+
+
+def test_a_histogram_prior_follows_the_stimuli():
+    stimuli = 10 + 80 * np.sqrt(np.random.default_rng(0).random(100_000))
+    model = jc.models.for_trials(
+        "bayesian", estimation_trials(stimuli, range=(10, 90)), prior="histogram"
+    )
+    x = np.array([30, 50, 70])
+    prior = jc.analysis.observer_profile(model, x)["prior"]
+    np.testing.assert_allclose(prior, 2 * (x - 10) / 80**2, rtol=0.05)

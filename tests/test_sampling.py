@@ -1,6 +1,8 @@
+import copy
 import dataclasses
 import threading
 
+import equinox as eqx
 import jax
 import numpy as np
 import numpyro
@@ -100,16 +102,16 @@ def test_a_subjects_parameter_moves_only_that_subjects_likelihood(trials):
     )
 
 
-def test_the_change_of_coordinates_has_the_jacobian_it_claims():
+def test_the_change_of_coordinates_has_the_inverse_and_the_jacobian_it_claims():
     random = np.random.default_rng(0)
     roots = random.normal(size=(20, 2, 3, 3))
     scale = np.array([[0.3, 1.0, 0.5], [0.7, 0.0, 0.2]])
     sketch = sketches.fit_sketch(*random.normal(size=(2, 20, 2, 3)), roots @ roots.mT, scale)
     assert sketch.pivot.any()
     centre, offsets = random.normal(size=(2, 2, 3))
-    slopes, claimed = jax.jacfwd(
-        lambda z: sketches.deviations(sketch, centre, scale, z), has_aux=True
-    )(offsets)
+    chart = sketches.Chart(sketch, centre, scale)
+    np.testing.assert_allclose(chart.offsets(chart.deviations(offsets)[0]), offsets)
+    slopes, claimed = jax.jacfwd(chart.deviations, has_aux=True)(offsets)
     assert claimed == pytest.approx(np.linalg.slogdet(slopes.reshape(6, 6))[1])
 
 
@@ -211,3 +213,39 @@ def test_one_subject_has_a_posterior_with_no_spread():
         == ["group"]
     )
     assert found["estimate"][0] == pytest.approx((4 * x @ y + 0.25) / (4 * x @ x + 0.25), abs=0.01)
+
+
+def test_a_wrong_guide_leaves_the_posterior_as_it_is(trials):
+    class Guided(Line):
+        shift: float = eqx.field(static=True, default=0.0)
+
+        def respond(self, features):
+            line = super().respond(features)[0]
+            return dist.Normal(line.loc + self.shift * features["x"], line.scale), 0
+
+        def coarsened(self):
+            guide = copy.copy(self)
+            object.__setattr__(guide, "shift", 0.025)
+            return guide
+
+    found = jc.sample(jc.models.Model(Guided()).fix(scatter=0.5), trials, draws=1500)
+    exact = jc.sample(KNOWN_SCATTER, trials, draws=1500)
+    own, truth = (each.rows.query("level == 'subject'")["estimate"] for each in (found, exact))
+    assert abs((own - truth).mean()) < 0.008
+
+
+def test_jumps_reach_both_modes_of_each_subject():
+    class Unsigned(Line):
+        def respond(self, features):
+            return dist.Normal(abs(self.slope.value) * features["x"], 0.5), 0
+
+    model = jc.models.Model(Unsigned()).fix(scatter=0.5).with_priors(slope=dist.Normal(0, 1))
+    found = jc.sample(model.set(slope=0.5), line_trials(4, 15), spread_prior=dist.Gamma(50, 25))
+    positive = (found.tree["posterior/slope_subject"] > 0).mean("draw")
+    np.testing.assert_allclose(positive, 0.5, atol=0.15)
+
+
+def test_global_sensitivity_over_a_posterior_is_all_the_slopes(posterior):
+    ranking = jc.analysis.global_sensitivity(posterior, "line")
+    assert ranking["importance"][0] == pytest.approx(1, rel=1e-6)
+    assert not ranking["bound"][0]

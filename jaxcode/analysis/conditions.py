@@ -39,8 +39,7 @@ def conditions_of(source: Source, trials: Trials) -> Iterator[tuple[str, Any, Tr
 
 
 def condition_labels(result: Result, trials: Trials) -> np.ndarray:
-    levels = find_levels(result.task, trials, result.splits, per_subject=False)
-    return levels.cells["condition"].to_numpy(object)[levels.cell_of_trial]
+    return find_levels(result.task, trials, result.splits, per_subject=False).condition_of_trial
 
 
 def true_differences(task: Any, trials: Trials) -> Float[np.ndarray, " trial"]:

@@ -8,9 +8,8 @@ import pandas as pd
 
 from jaxcode.analysis.conditions import conditions_of
 from jaxcode.errors import InputError
-from jaxcode.inference.predicting import Source
+from jaxcode.inference.predicting import Source, settle
 from jaxcode.inference.results import Result
-from jaxcode.inference.search import MOST_REFINEMENTS
 from jaxcode.models.model import as_model
 from jaxcode.observers.curves import POINTS, profile
 from jaxcode.observers.exact import Observer
@@ -57,12 +56,12 @@ def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.Data
     everywhere: Any = (np.arange(POINTS) + 0.5) / POINTS
     x = np.asarray(space.from_unit(everywhere) if x is None else np.ravel(x), float)
     precision = _precision(observer, float(time))
-    coarse = pd.DataFrame(jax.device_get(_at(observer, precision, x, success)))
-    for _ in range(MOST_REFINEMENTS + 1):
-        observer = observer.refined()
-        fine = pd.DataFrame(jax.device_get(_at(observer, precision, x, success)))
+
+    def agree(fine: pd.DataFrame, coarse: pd.DataFrame) -> bool:
         change = (fine - coarse)[["bias", "variability"]].abs().max(axis="columns")
-        if (change < STABLE * np.asarray(space.stretch(x))).all():
-            return fine.assign(x=x)[["x", *fine.columns]]
-        coarse = fine
-    raise InputError("The observer's curves still move when the finest allowed grid is doubled.")
+        return (change < STABLE * np.asarray(space.stretch(x))).all()
+
+    _, table = settle(
+        observer, lambda own: pd.DataFrame(jax.device_get(_at(own, precision, x, success))), agree
+    )
+    return table.assign(x=x)[["x", *table.columns]]

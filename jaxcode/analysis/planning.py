@@ -17,12 +17,12 @@ from jaxcode.inference.curvature import measure
 from jaxcode.inference.density import Density
 from jaxcode.inference.identifiability import (
     find_weaknesses,
-    level_names,
+    group_information,
     null_space,
     root_of_inverse,
     standard_errors,
 )
-from jaxcode.inference.levels import By, resolve_splits
+from jaxcode.inference.levels import By, group_rows, level_names, resolve_splits
 from jaxcode.inference.predicting import Source, draw_responses, trials_of
 from jaxcode.inference.problem import Problem
 from jaxcode.inference.results import Result
@@ -48,10 +48,8 @@ class Information:
     def total(self, subjects: float | None = None, trials: float | None = None) -> np.ndarray:
         """About the group values, when subjects differ from them by each level's `spread`."""
         own = self.by_subject * (trials or self.trials) / self.trials
-        variance = self.levels["spread"].to_numpy()[self.level][:, None] ** 2
-        own = np.linalg.solve(np.eye(own.shape[1]) + own * variance, own)
-        total = np.zeros((len(self.levels),) * 2)
-        np.add.at(total, (self.level[:, :, None], self.level[:, None]), own)
+        spread = self.levels["spread"].to_numpy()[self.level]
+        total = group_information(own, spread, self.level, len(self.levels))
         return total * (subjects or len(own)) / len(own) + np.diag(self.levels["smoothing"] * 1.0)
 
     def errors(self, subjects: float | None = None, trials: float | None = None) -> np.ndarray:
@@ -109,15 +107,14 @@ def identifiability(
     task, levels, values = typical(source, trials, by)
     splits = source.splits if isinstance(source, Result) else resolve_splits(task, trials, by)
     subjects, table = Problem(task, trials, splits, True, merge=False, adapt=False), levels.table
-    cells, slots = table["cell"].to_numpy(), table["slot"].to_numpy()
-    centre, slopes, steps = (x[cells, slots] for x in jax.device_get(_at(subjects.density, values)))
-    level = pd.Index(level_names(table)).get_indexer(level_names(subjects.levels.table))
+    centre, slopes, steps = map(levels.gather, _at(subjects.density, values))
+    level = group_rows(table, subjects.levels.table)
     count, width = min(MOST_REPLICATES, -(-SIMULATED_TRIALS // len(trials))), subjects.sizes.max()
     information = 0
     for responses in draw_responses(task, trials, levels, values[None], count, seed):
         packed = responses[subjects.blocks.rows]
         information += measure(subjects, subjects.scatter(centre[level]), False, packed).information
-    table = table.assign(value=values[cells, slots], spread=spread or 0.0)
+    table = table.assign(value=levels.gather(values), spread=spread or 0.0)
     if spread is None and isinstance(source, Result) and "level" in source.parameters:
         estimates = source.parameters.query("level == 'spread'").set_index("name")["estimate"]
         varies = table["name"].isin(source.parameters.query("level == 'subject'")["name"])

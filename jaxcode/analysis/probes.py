@@ -17,11 +17,11 @@ from jaxcode.errors import InputError, listing
 from jaxcode.inference.blocks import map_blocks, pack
 from jaxcode.inference.density import Density
 from jaxcode.inference.levels import By, Levels, find_levels, resolve_splits
-from jaxcode.inference.predicting import Source
+from jaxcode.inference.predicting import Source, trials_of
 from jaxcode.inference.results import Result
 from jaxcode.models.model import as_model
 from jaxcode.parameters import map_parameters
-from jaxcode.tasks.task import AbstractTask
+from jaxcode.tasks.task import AbstractTask, curve_label
 
 Output = str | Callable[[Any], Any]
 OF_TRIALS = ("predictions", "performance_ratio")
@@ -61,8 +61,8 @@ class Function(eqx.Module):
 
 def _curves_named(task: AbstractTask, output: str) -> dict[str, Any]:
     curves = task.curves()
-    if not (own := {key: c for key, c in sorted(curves.items()) if key.split("|")[0] == output}):
-        names = dict.fromkeys([*OF_TRIALS, *(key.split("|")[0] for key in curves)])
+    if not (own := {key: c for key, c in sorted(curves.items()) if curve_label(key)[0] == output}):
+        names = dict.fromkeys([*OF_TRIALS, *(curve_label(key)[0] for key in curves)])
         raise InputError(f"There is no output '{output}'. This model has {listing(names)}.")
     return own
 
@@ -78,14 +78,16 @@ class Probe:
 
 
 def probe(source: Source, trials: Trials | None, output: Output, by: By, with_fixed: bool) -> Probe:
-    if trials is None and isinstance(source, Result):
-        trials = source.trials
-    if trials is None:
-        if output in OF_TRIALS or isinstance(source, Result):
+    if trials is None and not isinstance(source, Result):
+        if output in OF_TRIALS:
             raise InputError(f"The output '{output}' needs trials.")
-        task, trials = as_model(source).task, Trials.from_frame(pd.DataFrame({"y": [0]}), [], "y")
+        task, trials = (
+            as_model(source).task,
+            Trials.from_frame(pd.DataFrame({"y": [0]}), ["y"], "y"),
+        )
         values = find_levels(task, trials, {}, False).base[None]
     else:
+        trials = trials_of(source, trials)
         task, _, values = typical(source, trials, by)
     splits = source.splits if isinstance(source, Result) else resolve_splits(task, trials, by)
     if with_fixed:
@@ -97,7 +99,7 @@ def probe(source: Source, trials: Trials | None, output: Output, by: By, with_fi
     function = Function(
         Density(task), jnp.asarray(levels.index), jnp.asarray(levels.base), data, output
     )
-    centre = values[levels.table["cell"], levels.table["slot"]]
+    centre = levels.gather(values)
     if points is None:
         points = _task_points(function, levels, centre)
     return Probe(function, levels, centre, points)
@@ -107,8 +109,7 @@ def _trial_data(
     task: AbstractTask, trials: Trials, levels: Levels, output: Output
 ) -> tuple[Any, Any]:
     blocks, gap = pack(task, trials, levels.cell_of_trial), None
-    conditions = levels.cells["condition"].to_numpy(object)[levels.cell_of_trial]
-    points = pd.DataFrame({"condition": conditions, "x": np.arange(len(trials))})
+    points = pd.DataFrame({"condition": levels.condition_of_trial, "x": np.arange(len(trials))})
     if output == "performance_ratio":
         trials.require("comparison", trials.layout.period)
         gap = true_differences(task, trials)
@@ -134,7 +135,7 @@ def _task_points(function: Function, levels: Levels, centre: np.ndarray) -> pd.D
     else:
         axes = jax.device_get(_axes(function))
     tables = [
-        pd.DataFrame({"condition": ", ".join(filter(None, [label, *key.split("|")[1:]])), "x": x})
+        pd.DataFrame({"condition": curve_label(key, label)[1], "x": x})
         for label in conditions
         for key, x in axes.items()
     ]

@@ -123,9 +123,7 @@ def recover(
     pieces.claim(lambda: (own.identity(), runs, priors, seed))
     found = _refit(pieces, "parameters", own, [own], runs, priors, seed)
     _, levels, values = own.truth()
-    truth = levels.table[["name", "condition"]].assign(
-        truth=values[levels.table["cell"], levels.table["slot"]]
-    )
+    truth = levels.table[["name", "condition"]].assign(truth=levels.gather(values))
     table = pd.concat([truth] * runs, ignore_index=True).assign(
         run=np.repeat(np.arange(runs), len(truth)),
         **{column: found[column].ravel() for column in ("estimate", "se", "lower", "upper")},

@@ -19,8 +19,7 @@ from jaxcode.errors import InputError
 from jaxcode.inference.bayes.posterior import Posterior
 from jaxcode.inference.blocks import by_block, pack
 from jaxcode.inference.density import Density
-from jaxcode.inference.identifiability import level_names
-from jaxcode.inference.levels import By
+from jaxcode.inference.levels import By, group_rows, level_names
 from jaxcode.inference.predicting import Source, trials_of
 from jaxcode.parameters import Parameter, parameters_of
 from jaxcode.runtime import across_cores
@@ -148,7 +147,7 @@ def _squared_slopes(function: Function, points: Float[Array, "point level"]) -> 
 
 def _draws(posterior: Any, found: Probe, count: int) -> tuple[np.ndarray, np.ndarray]:
     group = posterior.rows[posterior.rows["level"] == "group"]
-    columns = group.index[pd.Index(level_names(group)).get_indexer(level_names(found.levels.table))]
+    columns = group.index[group_rows(group, found.levels.table)]
     draws = np.resize(
         posterior.thinned(REPEATS * count)[:, columns], (REPEATS, count, len(columns))
     )

@@ -13,6 +13,7 @@ from jaxcode.dynamics.beliefs import Beliefs, CosineMatch, Display
 from jaxcode.errors import InputError
 from jaxcode.inference.predicting import require_solved
 from jaxcode.models.model import Model, as_model
+from jaxcode.numerics.normal import above_zero
 from jaxcode.tasks.search import Searcher
 from jaxcode.tasks.task import AbstractTask
 
@@ -98,9 +99,7 @@ def _best(beliefs: Beliefs, display: Display, grid: Any) -> Any:
 
     def newton(_: int, point: jax.Array) -> jax.Array:
         slope, bend = jax.value_and_grad(jax.grad(spread))(point)
-        return point - jnp.where(
-            bend < 0, jnp.clip(slope / jnp.minimum(bend, -1e-300), -0.02, 0.02), 0
-        )
+        return point - jnp.where(bend < 0, jnp.clip(-slope / above_zero(-bend), -0.02, 0.02), 0)
 
     start = jnp.log(grid[jnp.argmax(beliefs.spread(display, grid, 0 * grid))])
     return jnp.minimum(jnp.exp(jax.lax.fori_loop(0, 6, newton, start)), grid[-1])

@@ -17,11 +17,7 @@ from jaxcode.errors import InputError
 def _like(result: Any, data: list[Path], where: tuple[str, ...], responses: bool) -> Any:
     """Other trials, read as a result's were. A `where` of its own replaces the saved one."""
     layout = result.trials.layout
-    try:
-        return read(data, dataclasses.replace(layout, where=where or layout.where), responses)
-    except InputError as error:
-        advice = "of the saved result; fit again with a --range that covers both files"
-        raise InputError(str(error).replace("(see --range)", advice)) from error
+    return read(data, dataclasses.replace(layout, where=where or layout.where), responses)
 
 
 def predict(

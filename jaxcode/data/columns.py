@@ -111,3 +111,14 @@ def read_either(
         table.refuse(column, pd.Series(held).isin(others[1:]).to_numpy(), reason)
     text = table.cells[list(columns)].to_numpy().T
     return codes == code_of(first), text[codes == others[0]][0] if others else f"not {first}"
+
+
+def read_subjects(table: Table, layout: Layout) -> np.ndarray:
+    column = table.column(layout.subject, "--subject") if layout.subject else table.find("subject")
+    subjects = table.labels(column) if column else np.full(len(table), "1", object)
+    if layout.between:
+        between = table.column(layout.between, "--between")
+        groups = pd.Series(table.labels(between))
+        moved = (groups != groups.groupby(subjects).transform("first")).to_numpy()
+        table.refuse(between, moved, "is this subject's second group; give two people two names")
+    return subjects

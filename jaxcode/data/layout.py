@@ -9,7 +9,7 @@ from jaxcode.errors import InputError
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Layout:
-    task: Literal["comparison", "estimation", "search", "trace"] = "comparison"
+    task: Literal["comparison", "estimation", "search", "trace", "custom"] = "comparison"
     """What the subjects did."""
     subject: str | None = None
     """The column that names the subject. Default: 'subject', if there is one."""
@@ -51,6 +51,8 @@ class Layout:
     """Trace: the column with the number of the item that was recorded."""
     dimensions: float | None = None
     """Search: the dimensions of the items' space. Default: 3, or that of the angles or vectors."""
+    inputs: tuple[str, ...] = ()
+    """Custom: the numeric columns that the task reads."""
     where: tuple[str, ...] = ()
     """Keep only the rows with COLUMN=VALUE, or COLUMN!=VALUE. May be repeated."""
     missing: tuple[str, ...] = ()
@@ -58,7 +60,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         # JSON gives lists, and Python users write one option or one code without a tuple.
-        for name in ("options", "where", "missing"):
+        for name in ("options", "inputs", "where", "missing"):
             given = getattr(self, name)
             values = given if isinstance(given, list | tuple) else [given]
             object.__setattr__(self, name, tuple(map(str, values)))

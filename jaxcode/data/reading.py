@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcode.data import comparison, estimation, search
-from jaxcode.data.columns import Reading
+from jaxcode.data import comparison, custom, estimation, search
+from jaxcode.data.columns import Reading, read_subjects
 from jaxcode.data.files import load_table
 from jaxcode.data.layout import Layout
 from jaxcode.data.table import Table, code_of
@@ -25,6 +25,7 @@ READERS: dict[str, Callable[[Table, Layout], Reading]] = {
     "estimation": estimation.read,
     "search": search.read_search,
     "trace": search.read_trace,
+    "custom": custom.read,
 }
 
 
@@ -73,7 +74,7 @@ def read_trials(
         table,
         reading.inputs,
         reading.response,
-        _subjects(table, layout),
+        read_subjects(table, layout),
         reading.layout,
         reading.codes,
         tuple(left_out),
@@ -149,14 +150,3 @@ def _wanted(table: Table, rules: tuple[str, ...]) -> np.ndarray:
             )
         wanted &= text.isin(matches).to_numpy() != (parts[2] == "!=")
     return wanted
-
-
-def _subjects(table: Table, layout: Layout) -> np.ndarray:
-    column = table.column(layout.subject, "--subject") if layout.subject else table.find("subject")
-    subjects = table.labels(column) if column else np.full(len(table), "1", object)
-    if layout.between:
-        between = table.column(layout.between, "--between")
-        groups = pd.Series(table.labels(between))
-        moved = (groups != groups.groupby(subjects).transform("first")).to_numpy()
-        table.refuse(between, moved, "is this subject's second group; give two people two names")
-    return subjects

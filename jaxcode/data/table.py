@@ -143,6 +143,6 @@ class Table:
 
     def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " row"]:
         values = self.numbers(column)
-        reason = f"is outside the range {low:g} to {high:g} (see --range)"
+        reason = f"is outside the range {low:g} to {high:g}; give the fit a --range that covers it"
         self.refuse(column, (values < low) | (values > high), reason)
         return values

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
+from jaxcode.data import custom
+from jaxcode.data.columns import read_subjects
 from jaxcode.data.files import load_table
 from jaxcode.data.layout import Layout
 from jaxcode.data.search import answers_of
@@ -37,15 +39,12 @@ class Trials:
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, inputs: list[str], response: str) -> "Trials":
-        """Trials for a task of your own, from numeric columns and an optional `subject`."""
+        """Trials for a task of your own, from a frame whose rows are all to be used."""
         table = Table(load_table(frame, ()))
-        arrays = {
-            name: table.required(table.column(name, "inputs")) for name in [*inputs, response]
-        }
-        column = table.find("subject")
-        subject = table.labels(column) if column else np.full(len(table), "1", object)
-        responses = arrays.pop(response)
-        return cls(table, arrays, responses, subject, Layout(task=CUSTOM, response=response))
+        layout = Layout(task="custom", inputs=tuple(inputs), response=response)
+        table.column(response, "response")
+        reading = custom.read(table, layout)
+        return cls(table, reading.inputs, reading.response, read_subjects(table, layout), layout)
 
     def __len__(self) -> int:
         return len(self.response)
@@ -144,6 +143,11 @@ class Trials:
         frame = pd.DataFrame(np.concatenate(rows, dtype=float).T)
         return frame.groupby(list(frame.columns), dropna=False).ngroup().to_numpy()
 
+    def totals(self, by_trial: Any) -> Any:
+        """A series or a frame with a row for each trial, summed for each subject."""
+        totals = by_trial.groupby(self.subject_index).sum()
+        return totals.set_axis(pd.Index(self.subjects, name="subject"))
+
     def condition(self, *columns: str) -> Shaped[np.ndarray, " trial"]:
         """Each trial's label for these columns."""
         labels = {name: self.table.labels(self.table.column(name, "--by")) for name in columns}
@@ -183,7 +187,6 @@ class Trials:
         return self.table.cells.reset_index(drop=True)
 
 
-CUSTOM: Any = "custom"
 FILTERED = "by --where"
 
 

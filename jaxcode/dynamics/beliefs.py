@@ -1,17 +1,19 @@
 """From a precision to each item's expected value, and to the spread of those values."""
 
 import abc
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpyro.distributions as dist
 from jaxtyping import Array, Bool, Float
 
+from jaxcode.errors import InputError, pick
 from jaxcode.numerics.normal import fast_log
 from jaxcode.numerics.sphere import log_normaliser
-from jaxcode.parameters import Parameter
+from jaxcode.parameters import Parameter, above, positive, real
 
 ByTrial = Float[Array, " trial"]
 ByItem = Float[Array, "item trial"]
@@ -116,3 +118,45 @@ class Beliefs(eqx.Module):
 
     def spread(self, display: Display, precision: ByTrial, time: ByTrial) -> ByTrial:
         return self.measure(self.values(display, precision, time), display.shown)
+
+
+def time_unit(times: Sequence[float]) -> float:
+    """The dynamics' defaults are in seconds. Times this long are taken to be milliseconds."""
+    return 1000.0 if max(times) > 60 else 1.0
+
+
+class BeliefSettings(TypedDict, total=False):
+    match: Any
+    spread: Any
+    odds: Any
+    dimensions: float | str
+
+
+def search_beliefs(settings: BeliefSettings, times: Sequence[float]) -> Beliefs:
+    dimensions, timed = settings.get("dimensions", 3), len(times) > 1
+    if dimensions != "free" and (isinstance(dimensions, str) or not 2 <= dimensions <= 4096):
+        raise InputError(f"The dimensions are 'free' or lie from 2 to 4096, not {dimensions}.")
+    matches: dict[str, Callable[[], AbstractMatch]] = {
+        "cosine": lambda: (
+            CosineMatch(None, above("dimensions", 2.0, 4.0, 20.0))
+            if isinstance(dimensions, str)
+            else CosineMatch(dimensions)
+        ),
+        "features": lambda: FeatureMatch(Parameter("chance", 0.5, dist.Beta(2.0, 2.0))),
+    }
+    constant = ConstantOdds(positive("prior_odds", 3.0, free=False))
+    relaxing = positive("initial_odds", 3.0), positive("odds_tau", time_unit(times), free=timed)
+    odds: dict[str, Callable[[], AbstractOdds]] = {
+        "constant": lambda: constant,
+        "set-size": SetSizeOdds,
+        "relaxing": lambda: RelaxingOdds(*relaxing, constant),
+        "relaxing-to-set-size": lambda: RelaxingOdds(*relaxing, SetSizeOdds()),
+    }
+    spreads = {"variance": lambda: variance, "sd": lambda: standard_deviation}
+    return Beliefs(
+        pick("match rule", settings.get("match", "cosine"), matches),
+        pick("prior odds", settings.get("odds", "constant"), odds),
+        real("match_value", 1.0, 1.0, free=False),
+        real("nonmatch_value", 0.0, 1.0, free=False),
+        pick("spread", settings.get("spread", "variance"), spreads),
+    )

@@ -1,15 +1,18 @@
 """Precision laws. Each has one state a trial, which starts at 0 and is in units of precision."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxcode.dynamics.beliefs import ByTrial
-from jaxcode.parameters import Parameter
+from jaxcode.dynamics.beliefs import ByTrial, time_unit
+from jaxcode.errors import pick
+from jaxcode.parameters import Parameter, positive
 
 Spread = Callable[[ByTrial, ByTrial], ByTrial]
 """The display's spread of values, at a precision and a time."""
@@ -33,28 +36,38 @@ class AbstractLaw(eqx.Module):
         return jnp.array(False)
 
 
-class Constant(AbstractLaw):
-    start: Parameter
+class AbstractExplicitLaw(AbstractLaw):
+    """A law that ignores the display and has a closed form, so needs no solver."""
+
+    @abc.abstractmethod
+    def state(self, time: ByTrial) -> ByTrial: ...
 
     def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
-        return jnp.zeros_like(state)
+        return _slope(self.state, time)
 
 
-class Linear(AbstractLaw):
+class Constant(AbstractExplicitLaw):
+    start: Parameter
+
+    def state(self, time: ByTrial) -> ByTrial:
+        return jnp.zeros_like(time)
+
+
+class Linear(AbstractExplicitLaw):
     start: Parameter
     alpha: Parameter
 
-    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
-        return jnp.full_like(state, self.alpha.value)
+    def state(self, time: ByTrial) -> ByTrial:
+        return self.alpha.value * time
 
 
-class Saturating(AbstractLaw):
+class Saturating(AbstractExplicitLaw):
     start: Parameter
     final: Parameter
     tau: Parameter
 
-    def velocity(self, time: ByTrial, state: ByTrial, spread: Spread, initial: ByTrial) -> ByTrial:
-        return (self.final.value - self.start.value - state) / self.tau.value
+    def state(self, time: ByTrial) -> ByTrial:
+        return (self.start.value - self.final.value) * jnp.expm1(-time / self.tau.value)
 
 
 class Modulated(AbstractLaw):
@@ -112,3 +125,36 @@ def _slope(function: Callable[[ByTrial], ByTrial], x: ByTrial) -> ByTrial:
 def _not_negative(x: ByTrial) -> ByTrial:
     # Unlike `maximum`, this keeps the whole derivative at exactly 0, where every solve begins.
     return jnp.where(x >= 0, x, 0)
+
+
+def observer_law(name: Any, typical: float, times: Sequence[float]) -> AbstractLaw:
+    """One exposure determines one parameter, so the others are then fixed."""
+    timed, middle = len(times) > 1, float(np.mean(times)) or 1.0
+    start = positive("initial_precision", typical / 2, 2.0)
+    start = start if timed else start.replace(value=0.0, free=False)
+    choices: dict[str, Callable[[], AbstractLaw]] = {
+        "constant": lambda: Constant(positive("precision", typical, 2.0)),
+        "linear": lambda: Linear(start, positive("alpha", typical / (2 * middle), 2.0)),
+        "saturating": lambda: Saturating(
+            start,
+            positive("final_precision", 2 * typical, 2.0),
+            positive("tau", middle, free=timed),
+        ),
+    }
+    return pick("precision", name, choices)
+
+
+def search_law(name: Any, times: Sequence[float]) -> AbstractLaw:
+    unit, timed = time_unit(times), len(times) > 1
+    start = positive("initial_precision", 1.0, 1.5).replace(value=0.0, free=False)
+    alpha, tau = positive("alpha", 2 / unit, 1.5), positive("tau", unit, free=False)
+    choices: dict[str, Callable[[], AbstractLaw]] = {
+        "constant": lambda: Constant(positive("precision", 4.0, 1.5)),
+        "linear": lambda: Linear(start, alpha),
+        "saturating": lambda: Saturating(
+            start, positive("final_precision", 8.0, 1.5), tau.replace(free=timed)
+        ),
+        "modulated": lambda: Modulated(start, alpha, positive("beta", 100.0, 1.5), tau),
+        "printed": lambda: Instantaneous(start, alpha, positive("beta", 2.0, 1.5)),
+    }
+    return pick("precision", name, choices)

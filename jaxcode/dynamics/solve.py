@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxcode.dynamics.beliefs import Beliefs, ByTrial, Display
-from jaxcode.dynamics.laws import AbstractLaw, Constant, Spread
+from jaxcode.dynamics.laws import AbstractExplicitLaw, AbstractLaw, Spread
 from jaxcode.numerics.status import Status
 
 
@@ -31,8 +31,8 @@ class Dynamics(eqx.Module):
 
     def solve(self, time: ByTrial, display: Display | None = None) -> Solution:
         """Each trial's state at its own time."""
-        if isinstance(self.law, Constant):
-            state, status = jnp.zeros_like(time), jnp.array(Status.SOLVED, jnp.int32)
+        if isinstance(self.law, AbstractExplicitLaw):
+            state, status = self.law.state(time), jnp.array(Status.SOLVED, jnp.int32)
         else:
             state, status = _differentiable(self, time, display)
         precision, spread = self.law.precision(time, state), self.spread_of(display)

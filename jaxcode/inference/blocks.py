@@ -81,15 +81,16 @@ def _prepare(task: AbstractTask, inputs: dict[str, jax.Array]) -> Any:
 
 
 def _block_size(counts: Int[np.ndarray, " cell"], task: AbstractTask) -> int:
-    fewest = -(-counts.max() // task.largest_block)
+    fewest = -(-counts.max() // task.batching.largest_block)
     pieces = np.concatenate([fewest + np.arange(8), fewest * 2 ** np.arange(3, 8)])
     sizes = np.unique(-(-counts.max() // (8 * pieces)) * 8)
-    cost = [(-(-counts // size)).sum() * (size + task.block_overhead) for size in sizes]
+    cost = [(-(-counts // size)).sum() * (size + task.batching.overhead) for size in sizes]
     return int(sizes[np.argmin(cost)])
 
 
 def _width(count: int, size: int, task: AbstractTask) -> int:
-    steps = math.ceil(count / max(1, task.trials_at_once * batch_factor() // size))
+    _, at_once, overhead = task.batching
+    steps = math.ceil(count / max(1, at_once * batch_factor() // (size + overhead)))
     return math.ceil(count / steps)
 
 

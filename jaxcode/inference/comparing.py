@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.inference.bayes.loo import WORST_K, loo
+from jaxcode.inference.bayes.loo import loo, loo_warnings
 from jaxcode.inference.bayes.posterior import Posterior
 from jaxcode.inference.crossvalidation import cross_validate
 from jaxcode.inference.levels import By
@@ -83,8 +83,7 @@ def compare(
         failure = result.warnings[:1] * (not result.converged)
         warnings += [f"{label}: {text}" for text in [*failure, *found["warnings"]]]
     pointwise = pd.DataFrame({k: x["pointwise"] for k, x in zip(named, held_out, strict=True)})
-    evidence = pointwise.groupby(trials.subject_index).sum()
-    evidence.index = pd.Index(trials.subjects, name="subject")
+    evidence = trials.totals(pointwise)
     methods: Any = ("exact", "variational") if len(named) > 1 else ()
     selections = {m: select(evidence, m, families, options.get("seed", 0)) for m in methods}
     differences = pairwise_differences(evidence if len(evidence) > 1 else pointwise)
@@ -132,9 +131,7 @@ def _cross_validated(model: Model, trials: Trials, by: By, options: dict[str, An
 
 def _loo(posterior: Any) -> Arrays:
     table = loo(posterior)
-    bad = int((~(table["pareto_k"] <= WORST_K)).sum())
-    warnings = [f"{bad} trials have a Pareto k above {WORST_K}, so LOO is unreliable."] * bool(bad)
-    return {"pointwise": table["elpd"].to_numpy(), "warnings": np.array(warnings, str)}
+    return {"pointwise": table["elpd"].to_numpy(), "warnings": np.array(loo_warnings(table), str)}
 
 
 def pairwise_differences(scores: pd.DataFrame) -> pd.DataFrame:

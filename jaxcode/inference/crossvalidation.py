@@ -11,8 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.inference.identifiability import level_names
-from jaxcode.inference.levels import By
+from jaxcode.inference.levels import By, group_rows
 from jaxcode.inference.problem import Job, Optimum, Problem
 from jaxcode.inference.search import Found, Search
 from jaxcode.inference.starts import best_optima
@@ -43,8 +42,7 @@ class CrossValidation:
 
     @property
     def by_subject(self) -> pd.Series:
-        totals = np.bincount(self.trials.subject_index, self.pointwise)
-        return pd.Series(totals, pd.Index(self.trials.subjects, name="subject"))
+        return self.trials.totals(pd.Series(self.pointwise))
 
     def __repr__(self) -> str:
         failed = f"; {self.unconverged} fits have not converged" if self.unconverged else ""
@@ -127,8 +125,7 @@ def _fit_folds(
 
 def spread_out(pooled: Problem, point: np.ndarray, problem: Problem) -> np.ndarray:
     """A pooled fit's coordinates, given to every unit of another problem."""
-    shared = pd.Index(level_names(pooled.levels.table))
-    return problem.scatter(point[shared.get_indexer(level_names(problem.levels.table))])
+    return problem.scatter(point[group_rows(pooled.levels.table, problem.levels.table)])
 
 
 def fold_jobs(

@@ -69,6 +69,16 @@ class Density(eqx.Module):
         status = jnp.broadcast_to(status, response.shape)
         return jnp.where(status == 0, responses.log_prob(response), -jnp.inf), status
 
+    def by_block(
+        self, coordinates: Float[Array, "block slot"], features: Any, response: Array
+    ) -> Float[Array, "block trial"]:
+        """Each trial's log-likelihood, with each block at coordinates of its own."""
+
+        def one(block: tuple[Array, Any, Array]) -> Array:
+            return self.pointwise(self.constrain(block[0])[0], *block[1:])[0]
+
+        return map_blocks(one, (coordinates, features, response), response.shape[1], self.task)
+
 
 class Objective(eqx.Module):
     """The blocks of one fit. `position` maps their slots into the vector being fitted.

@@ -15,7 +15,7 @@ from jaxcode.inference.levels import KEY
 from jaxcode.inference.problem import Problem
 from jaxcode.inference.verdicts import Verdict
 from jaxcode.parameters import parameters_of
-from jaxcode.tasks.task import AbstractTask
+from jaxcode.tasks.task import AbstractTask, curve_label
 
 Z95 = 1.959963984540054
 CURVE_COLUMNS = ["curve", "subject", "condition", "x", "value", "lower", "upper"]
@@ -78,12 +78,7 @@ def curve_table(curves: Sequence[tuple[Any, ...]]) -> pd.DataFrame:
     if not curves:
         return pd.DataFrame(columns=CURVE_COLUMNS)
     columns: list[Any] = list(zip(*curves, strict=True))
-    # What follows a bar in a curve's name belongs with its condition.
-    parts = [name.split("|") for name in columns[0]]
-    columns[0] = [name for name, *_ in parts]
-    columns[2] = [
-        ", ".join(filter(None, [c, *p[1:]])) for c, p in zip(columns[2], parts, strict=True)
-    ]
+    columns[0], columns[2] = zip(*map(curve_label, columns[0], columns[2]), strict=True)
     labels = [np.repeat(np.array(c, object), [len(x) for x in columns[3]]) for c in columns[:3]]
     values = [*labels, *map(np.concatenate, columns[3:])]
     return pd.DataFrame(dict(zip(CURVE_COLUMNS, values, strict=True)))

@@ -51,16 +51,14 @@ def conclude(
     verdicts = judge(problem, found.points, curvature)
     parameters, covariances, curves = tabulate(problem, found.points, verdicts, with_curves)
 
-    unit_of_trial = levels.cells["unit"].to_numpy()[levels.cell_of_trial]
-    log_likelihood = np.bincount(unit_of_trial, curvature.pointwise)
-    charges = np.bincount(levels.table["unit"], np.log(levels.table["n_trials"]), levels.n_units)
+    log_likelihood = np.bincount(levels.unit_of_trial, curvature.pointwise)
     units = pd.DataFrame(
         {
             "subject": problem.trials.subjects if problem.per_subject else [""],
-            "n_trials": np.bincount(unit_of_trial),
+            "n_trials": np.bincount(levels.unit_of_trial),
             "n_parameters": problem.sizes,
             "log_likelihood": log_likelihood,
-            "bic": charges - 2 * log_likelihood,
+            "bic": levels.charges - 2 * log_likelihood,
             "converged": [verdict.converged and fine_enough for verdict in verdicts],
             "notes": [" ".join(verdict.notes) for verdict in verdicts],
         }

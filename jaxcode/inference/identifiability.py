@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.linalg
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 UNDETERMINED_SD = 10.0
 POORLY_DETERMINED_SD = 1.0
@@ -43,9 +42,17 @@ class Weakness(NamedTuple):
         )
 
 
-def level_names(table: pd.DataFrame) -> list[str]:
-    pairs = zip(table["name"], table["condition"], strict=True)
-    return [f"{name} ({condition})" if condition else name for name, condition in pairs]
+def group_information(
+    own: Float[np.ndarray, "subject position position"],
+    spread: Float[np.ndarray, "subject position"],
+    level: Int[np.ndarray, "subject position"],
+    n_levels: int,
+) -> Float[np.ndarray, "level level"]:
+    """What subjects' own information tells about group values that they differ from by `spread`."""
+    marginal = np.linalg.solve(np.eye(own.shape[1]) + own * spread[:, None] ** 2, own)
+    total = np.zeros((n_levels, n_levels))
+    np.add.at(total, (level[:, :, None], level[:, None]), marginal)
+    return total
 
 
 def null_space(information: Float[np.ndarray, "p p"]) -> Float[np.ndarray, "p direction"]:

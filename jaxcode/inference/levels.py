@@ -57,6 +57,23 @@ class Levels:
     def n_units(self) -> int:
         return int(self.cells["unit"].iloc[-1]) + 1
 
+    @property
+    def unit_of_trial(self) -> Int[np.ndarray, " trial"]:
+        return self.cells["unit"].to_numpy()[self.cell_of_trial]
+
+    @property
+    def condition_of_trial(self) -> np.ndarray:
+        return self.cells["condition"].to_numpy(object)[self.cell_of_trial]
+
+    @property
+    def charges(self) -> Float[np.ndarray, " unit"]:
+        """BIC charges each parameter the log of the number of trials that it affects."""
+        return np.bincount(self.table["unit"], np.log(self.table["n_trials"]), self.n_units)
+
+    def gather(self, slots: Any) -> Float[np.ndarray, " level"]:
+        """Each level's value, from values by cell and slot."""
+        return np.asarray(slots)[self.table["cell"], self.table["slot"]]
+
     def spread(self, values: Any, otherwise: Any) -> np.ndarray:
         """A value for each level, laid out by cell and slot."""
         return np.where(self.index >= 0, np.append(np.asarray(values), 0)[self.index], otherwise)
@@ -157,6 +174,11 @@ def _labels(trials: Trials, column: str) -> pd.Categorical:
     )
 
 
-def bic(log_likelihood: float, trials_affected: Sequence[int] | pd.Series) -> float:
-    """Each parameter is charged the log of the number of trials that it affects."""
-    return float(np.log(np.asarray(trials_affected, float)).sum() - 2 * log_likelihood)
+def level_names(table: pd.DataFrame) -> list[str]:
+    pairs = zip(table["name"], table["condition"], strict=True)
+    return [f"{name} ({condition})" if condition else name for name, condition in pairs]
+
+
+def group_rows(group: pd.DataFrame, table: pd.DataFrame) -> Int[np.ndarray, " level"]:
+    """For each level of `table`, the row of `group` with the same name and condition."""
+    return pd.Index(level_names(group)).get_indexer(level_names(table))

@@ -104,6 +104,8 @@ def _turn(
     point = search.point + search.step * search.direction
     loss, gradient, log_likelihoods = objective.value_and_grad(density, point)
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
+    rounding = 16 * jnp.finfo(loss.dtype).eps
+    least = jnp.maximum(tolerance, 5 * rounding)
     direction: Any
     direction, state = optax.with_extra_args_support(method or LBFGS).update(
         gradient,
@@ -114,10 +116,12 @@ def _turn(
         value_fn=lambda point: objective.value_and_grad(density, point)[0],
     )
     if method is None:
-        # The weak Wolfe conditions.
-        slope = search.gradient @ search.direction
-        lower = finite & (loss <= search.loss + 1e-4 * search.step * slope)
-        accept = lower & ((gradient @ search.direction >= 0.9 * slope) | (search.tries >= 3))
+        # The weak Wolfe conditions. Where rounding hides the change in loss, the slopes decide.
+        slope, new_slope = search.gradient @ search.direction, gradient @ search.direction
+        hidden = jnp.abs(loss - search.loss) < rounding * jnp.abs(loss)
+        fell = loss <= search.loss + 1e-4 * search.step * slope
+        lower = finite & jnp.where(hidden, new_slope <= -0.8 * slope, fell)
+        accept = lower & ((new_slope >= 0.9 * slope) | (search.tries >= 3))
         # A step that met no curvature can spoil the memory, which then starts afresh.
         downhill = gradient @ direction < 0
         direction, state = optax.tree.where(
@@ -129,11 +133,11 @@ def _turn(
         lower = accept = finite
         promise, step = gradient @ gradient / 1e3, jnp.ones_like(loss)
 
-    quiet_steps = jnp.where(promise < tolerance, search.quiet_steps + 1, 0)
+    quiet_steps = jnp.where(promise < least, search.quiet_steps + 1, 0)
     moved = Search(
         *(point, loss, gradient, log_likelihoods, direction, state),
         *(step, jnp.zeros_like(loss), jnp.full_like(loss, jnp.inf), search.tries * 0),
-        *(quiet_steps, search.evaluations, (quiet_steps >= 3) | (promise < tolerance * 1e-3)),
+        *(quiet_steps, search.evaluations, (quiet_steps >= 3) | (promise < least * 1e-3)),
     )
     short = jnp.where(lower, search.step, search.short)
     long = jnp.where(lower, search.long, search.step)

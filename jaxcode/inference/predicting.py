@@ -1,6 +1,6 @@
 """Predictions and simulated responses, from a result or from a model's own values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -52,14 +52,22 @@ def _fine_enough(task: AbstractTask, trials: Trials, levels: Levels, values: Any
     """A fit has checked its grid. A model that was never fitted does so here."""
     if task.refined() is None:
         return task
-    _, coarse = next(evaluate(task, trials, levels, values))
+    return settle(
+        task,
+        lambda task: next(evaluate(task, trials, levels, values))[1],
+        lambda fine, coarse: np.allclose(fine, coarse, rtol=GRID_ERROR / 10, atol=GRID_ERROR),
+    )[0]
+
+
+def settle(part: Any, compute: Callable, agree: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """Double a task's or an observer's grid until what is computed from it stays the same."""
+    coarse = compute(part)
     for _ in range(MOST_REFINEMENTS + 1):
-        task = task.refined() or task
-        _, fine = next(evaluate(task, trials, levels, values))
-        if np.allclose(fine, coarse, rtol=GRID_ERROR / 10, atol=GRID_ERROR):
-            return task
+        fine = compute(part := part.refined())
+        if agree(fine, coarse):
+            return part, fine
         coarse = fine
-    raise InputError("The predictions still move when the finest allowed grid is doubled.")
+    raise InputError("The model's values still move when the finest allowed grid is doubled.")
 
 
 def predict(source: Source, trials: Trials | None = None, draws: int = DRAWS) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxcode.data.trials import Trials
 from jaxcode.devices import CPU_LANES, batch_factor, on_cpu
-from jaxcode.inference.blocks import map_blocks, pack, whole_steps
+from jaxcode.inference.blocks import pack, whole_steps
 from jaxcode.inference.density import Density, Objective
 from jaxcode.inference.levels import By, find_levels, resolve_splits
 from jaxcode.inference.optimise import Optimiser, minimise
@@ -71,6 +71,10 @@ class Problem:
         while self.width < self.sizes.max():
             self.width *= 2
 
+    def with_task(self, task: AbstractTask) -> "Problem":
+        """The same levels, for the task at another resolution."""
+        return Problem(task, self.trials, self.splits, self.per_subject, self.penalised)
+
     def blocks_of(self, unit: int) -> slice:
         return slice(self._bounds[unit], self._bounds[unit + 1])
 
@@ -96,7 +100,7 @@ class Problem:
 
     def pointwise(self, points: Float[np.ndarray, "unit position"]) -> Float[np.ndarray, " trial"]:
         blocks = (self.coordinates(points), self.blocks.features, self.blocks.response)
-        return self.blocks.unpack(_pointwise(self.density, blocks))
+        return self.blocks.unpack(_pointwise(self.density, *blocks))
 
     def solve(self, jobs: Sequence[Job], tolerance: float, optimiser: Optimiser) -> list[Optimum]:
         """Run the jobs in batches of like size, spread over the cores."""
@@ -145,14 +149,15 @@ class Problem:
         return [optima[number] for number in range(len(jobs))]
 
     def _lanes(self, blocks: int, jobs: int) -> int:
-        work = blocks * (self.blocks.size + self.task.block_overhead)
+        _, at_once, overhead = self.task.batching
+        work = blocks * (self.blocks.size + overhead)
         devices = jax.local_device_count()
         if on_cpu():
-            fitting = max(1, self.task.trials_at_once // (6 * work))
+            fitting = max(1, at_once // (6 * work))
             # Small fits take less time than a call from Python, so a call runs several batches.
             return devices * (fitting if fitting < CPU_LANES // 2 else CPU_LANES * BATCHES_A_CALL)
         # Powers of two bound the number of compilations.
-        fitting = max(1, self.task.trials_at_once * batch_factor() // work)
+        fitting = max(1, at_once * batch_factor() // work)
         return devices * min(fitting, 2 ** int(np.ceil(np.log2(max(8, jobs / devices)))))
 
     def objectives(self, jobs: Sequence[Job], count: int) -> Objective:
@@ -171,9 +176,4 @@ class Problem:
         return Objective(*parts)
 
 
-@jax.jit
-def _pointwise(density: Density, blocks: tuple[Any, Any, Any]) -> jax.Array:
-    def one(block: tuple[Any, Any, Any]) -> jax.Array:
-        return density.pointwise(density.constrain(block[0])[0], *block[1:])[0]
-
-    return map_blocks(one, blocks, blocks[2].shape[1], density.task)
+_pointwise = jax.jit(Density.by_block)

@@ -12,8 +12,7 @@ from jaxtyping import Float
 
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.inference.identifiability import level_names
-from jaxcode.inference.levels import Levels, Splits, find_levels
+from jaxcode.inference.levels import Levels, Splits, find_levels, level_names
 from jaxcode.models.model import Model
 from jaxcode.tasks.task import AbstractTask
 

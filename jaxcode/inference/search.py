@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError, TooFlexibleError
-from jaxcode.inference.levels import By, bic
+from jaxcode.inference.levels import By
 from jaxcode.inference.optimise import Optimiser
 from jaxcode.inference.problem import Job, Problem
 from jaxcode.inference.starts import FINE, ROUGH, ROUNDS, best_optima
@@ -30,7 +30,7 @@ class Found(NamedTuple):
 
     @property
     def bic(self) -> float:
-        return bic(self.log_likelihood, self.problem.levels.table["n_trials"])
+        return self.problem.levels.charges.sum() - 2 * self.log_likelihood
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Search:
         ceiling, least = top.log_likelihood + CEILING_SLACK, 0
         for values in track(sizes, f"Choosing orders for {model.name}", len(sizes)):
             size, problem = sum(values), self.problem(candidate := sized(values))
-            if size > least and bic(ceiling, problem.levels.table["n_trials"]) > best.bic:
+            if size > least and problem.levels.charges.sum() - 2 * ceiling > best.bic:
                 break
             found = self.explore(candidate, problem)
             if found.log_likelihood > ceiling:

@@ -9,10 +9,10 @@ from jaxtyping import Float
 from jaxcode.inference.curvature import Curvature
 from jaxcode.inference.identifiability import (
     find_weaknesses,
-    level_names,
     null_space,
     root_of_inverse,
 )
+from jaxcode.inference.levels import level_names
 from jaxcode.inference.problem import Problem
 from jaxcode.numerics.status import Status
 from jaxcode.parameters import bounds_of, parameters_of
@@ -39,7 +39,7 @@ def judge(problem: Problem, points: np.ndarray, curvature: Curvature) -> list[Ve
         table["smoothing"].to_numpy(),
     )
     ends = np.cumsum(problem.sizes)
-    unit_of_trial = problem.levels.cells["unit"].to_numpy()[problem.levels.cell_of_trial]
+    unit_of_trial = problem.levels.unit_of_trial
     verdicts = []
     for unit, rows in pd.Series(unit_of_trial).groupby(unit_of_trial).indices.items():
         size = problem.sizes[unit]

@@ -1,5 +1,7 @@
 """The named models, each a few lines that pick parts."""
 
+import importlib
+import pkgutil
 from typing import Any
 
 from jaxcode.data.tables import histogram_prior
@@ -35,6 +37,10 @@ __all__ = [
     "transform",
     "weber",
 ]
+
+# Any file in this folder may name models, and need be listed nowhere.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def resolve(name: str, task: str) -> str:

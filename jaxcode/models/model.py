@@ -132,7 +132,9 @@ class Model:
     def open_orders(self) -> dict[str, Order]:
         names = [name for name, order in self.orders.items() if order is None]
         # Choosing rebuilds the model, which would undo a part that was swapped by hand.
-        return {name: RECIPES[self.name].orders[name] for name in names if self.is_as_built}
+        if not (names and self.is_as_built):
+            return {}
+        return {name: RECIPES[self.name].orders[name] for name in names}
 
     @property
     def parameters(self) -> pd.DataFrame:

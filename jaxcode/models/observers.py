@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
 from jaxcode.data.space import Space
+from jaxcode.dynamics.laws import observer_law
 from jaxcode.dynamics.solve import Dynamics
-from jaxcode.models import parts
 from jaxcode.models.comparison import DecisionSettings, decision
 from jaxcode.models.model import named
+from jaxcode.observers.decoders import named_decoder
+from jaxcode.observers.encoders import named_encoding
 from jaxcode.observers.exact import Observer
 from jaxcode.observers.spaces import Circle, space_of
 from jaxcode.parameters import lapse_rate, positive
@@ -41,7 +43,7 @@ class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
 def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
     place, times = space_of(space), tuple(settings.get("times", (1.0,)))
     circular = isinstance(place, Circle)
-    encoding = parts.encoding(
+    encoding = named_encoding(
         place,
         settings.get("prior", DEFAULT_PRIORS[Space(*space).scale]),
         settings.get("encoder", "efficient"),
@@ -49,8 +51,8 @@ def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
         settings.get("grid", 64),
         fit_p,
     )
-    law = parts.observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
-    return Observer(encoding, parts.decoder(settings.get("decoder", "mean")), Dynamics(law), times)
+    law = observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
+    return Observer(encoding, named_decoder(settings.get("decoder", "mean")), Dynamics(law), times)
 
 
 def _estimation(space: Space, settings: EstimationSettings) -> Estimation:

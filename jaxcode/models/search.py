@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from jaxcode.data.space import Space
+from jaxcode.dynamics.beliefs import BeliefSettings, search_beliefs, time_unit
+from jaxcode.dynamics.laws import search_law
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import InputError
-from jaxcode.models import parts
 from jaxcode.models.model import named
+from jaxcode.observers.encoders import named_encoding
 from jaxcode.observers.spaces import Circle, space_of
 from jaxcode.parameters import lapse_rate, positive, real
 from jaxcode.tasks.search import Search, Searcher, Trace
 
 
-class Settings(parts.BeliefSettings, total=False):
+class Settings(BeliefSettings, total=False):
     """`encoder`, `prior` and `smoothness` apply to circular stimuli."""
 
     precision: Any
@@ -29,8 +31,8 @@ class Settings(parts.BeliefSettings, total=False):
 def searcher(settings: Settings) -> Searcher:
     times, encoding = settings.get("times", (1.0,)), None
     dynamics = Dynamics(
-        parts.search_law(settings.get("precision", "modulated"), times),
-        parts.search_beliefs(settings, times),
+        search_law(settings.get("precision", "modulated"), times),
+        search_beliefs(settings, times),
         settings.get("tolerance", Dynamics.tolerance),
         settings.get("max_steps", Dynamics.max_steps),
     )
@@ -39,7 +41,7 @@ def searcher(settings: Settings) -> Searcher:
         if space is None or not isinstance(circle := space_of(space), Circle):
             raise InputError("An encoder needs circular stimuli: give --target and --period.")
         prior = settings.get("prior", "cardinal" if encoder == "efficient" else "uniform")
-        encoding = parts.encoding(
+        encoding = named_encoding(
             circle, prior, encoder, settings.get("smoothness", 2.0), 256, False
         )
     return Searcher(dynamics, encoding, max(times))
@@ -65,6 +67,6 @@ def trace(response_scale: Sequence[float] = (0.0, 1.0), **settings: Unpack[Setti
         searcher(settings),
         baseline=real("baseline", level, 3 * spread, usual=False),
         gain=real("gain", 3 * spread, 5 * spread, usual=False),
-        delay=positive("delay", parts.time_unit(settings.get("times", (1.0,))) / 10, usual=False),
+        delay=positive("delay", time_unit(settings.get("times", (1.0,))) / 10, usual=False),
         noise=positive("noise", spread / 2, 1.5, usual=False),
     )

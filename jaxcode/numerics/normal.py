@@ -17,6 +17,11 @@ from jaxtyping import Array, Float
 from jaxcode.numerics.polynomials import power_series
 
 
+def above_zero(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """x, raised to where a logarithm or a quotient of it stays finite in this precision."""
+    return jnp.maximum(x, jnp.finfo(jnp.result_type(x)).tiny ** 0.5)
+
+
 @jax.custom_jvp
 def fast_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """log x for positive, finite, normal x; elsewhere a value that is not finite."""

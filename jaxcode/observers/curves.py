@@ -59,7 +59,6 @@ def profile(
 
 
 def observer_curves(observer: Observer, label: str = "") -> Curves:
-    """A key such as 'bias|time 0.1' names a curve and, after the bar, what it is drawn for."""
     space, t = observer.space, midpoints(POINTS)
     x, timed = space.from_unit(t), len(observer.times) > 1
     span = jnp.linspace(0, max(observer.times), POINTS)

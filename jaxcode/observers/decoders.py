@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxcode.numerics.normal import fast_log
+from jaxcode.errors import pick
+from jaxcode.numerics.normal import above_zero, fast_log
 from jaxcode.observers.spaces import AbstractSpace, Circle
-from jaxcode.parameters import Parameter
+from jaxcode.parameters import Parameter, above
 
 LogPosterior = Float[Array, "measurement cell"]
 Estimates = Float[Array, " measurement"]
@@ -61,7 +63,7 @@ class ModeDecoder(AbstractDecoder):
         middle = best if isinstance(space, Circle) else jnp.clip(best, 1, grid - 2)
         around = (middle[:, None] + jnp.arange(-1, 2)) % grid
         before, top, after = jnp.take_along_axis(log_posterior, around, axis=1).T
-        shift = (after - before) / (2 * jnp.maximum(2 * top - before - after, 1e-100))
+        shift = (after - before) / (2 * jnp.maximum(2 * top - before - after, 1e-15))
         return (middle + 0.5 + jnp.where(jnp.abs(shift) < 1.5, shift, 1.5 * jnp.sign(shift))) / grid
 
 
@@ -88,10 +90,21 @@ class LossDecoder(AbstractDecoder):
         def newton(slope: Callable[[Estimates], Estimates], start: Estimates) -> Estimates:
             def step(_: int, estimates: Estimates) -> Estimates:
                 value, bend = jax.jvp(slope, (estimates,), (jnp.ones_like(estimates),))
-                move = -value / jnp.maximum(bend, 1e-300)
+                move = -value / above_zero(bend)
                 return estimates + jnp.clip(move, -0.5 / grid, 0.5 / grid)
 
             return jax.lax.fori_loop(0, 4, step, start)
 
         start = centres[jnp.argmin(mass @ loss(centres[:, None], centres), axis=1)]
         return jax.lax.custom_root(slope, start, newton, lambda f, y: y / f(jnp.ones_like(y)))
+
+
+def named_decoder(name: Any) -> AbstractDecoder:
+    q = above("q", 1.0, 2.0, 2.0, usual=False)
+    choices: dict[str, Callable[[], AbstractDecoder]] = {
+        "mean": MeanDecoder,
+        "median": lambda: LossDecoder(q.replace(value=1.0, free=False)),
+        "mode": ModeDecoder,
+        "loss": lambda: LossDecoder(q),
+    }
+    return pick("decoder", name, choices)

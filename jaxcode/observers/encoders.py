@@ -1,6 +1,8 @@
 """How a stimulus becomes a code, F(x), which rises from 0 to 1 across the space."""
 
 import abc
+from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,9 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxcode.observers.priors import AbstractPrior, SmoothCurve
+from jaxcode.errors import InputError, pick
+from jaxcode.observers.priors import AbstractPrior, SmoothCurve, named_prior
 from jaxcode.observers.spaces import AbstractSpace, Circle, Values
-from jaxcode.parameters import Parameter
+from jaxcode.parameters import Parameter, positive
+
+MOST_GRID = 4096
 
 
 class AbstractEncoder(eqx.Module):
@@ -85,3 +90,21 @@ class Encoding(eqx.Module):
         log_total = jax.nn.logsumexp(log_slope)
         table = jnp.append(0, jnp.cumsum(jnp.exp(log_slope - log_total).sum(0)))
         return Code(self.space, table, log_total - np.log(gauss.size))
+
+
+def named_encoding(
+    space: AbstractSpace, prior_name: Any, name: Any, smoothness: float, grid: int, fit_p: bool
+) -> Encoding:
+    if not (16 <= grid <= MOST_GRID and smoothness > 0):
+        raise InputError(f"A grid has 16 to {MOST_GRID:,} cells, and smoothness is above 0.")
+    choices: dict[str, Callable[[], AbstractEncoder]] = {
+        "efficient": lambda: EfficientEncoder(
+            positive("p", 1.0, 0.75, usual=False).replace(value=float(fit_p), free=fit_p)
+        ),
+        "linear": LinearEncoder,
+        "free": lambda: FreeEncoder(SmoothCurve("encoder_shape", space, smoothness)),
+    }
+    if space.low > 0 and not isinstance(space, Circle):
+        choices["log"] = LogEncoder
+    chosen = named_prior(prior_name, space, smoothness)
+    return Encoding(space, chosen, pick("encoder", name, choices), grid)

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxcode.data.trials import Trials
+from jaxcode.dynamics.laws import Constant
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import listing
 from jaxcode.observers.decoders import AbstractDecoder, midpoints
@@ -92,6 +93,10 @@ class Observer(eqx.Module):
     def refined(self) -> Self:
         encoding = dataclasses.replace(self.encoding, grid=2 * self.encoding.grid)
         return dataclasses.replace(self, encoding=encoding)
+
+    def exposures(self, time: np.ndarray) -> np.ndarray:
+        """Where time changes nothing, trials of all exposures share one table."""
+        return np.ones_like(time) if isinstance(self.dynamics.law, Constant) else time
 
     def precision(self, time: ArrayLike) -> tuple[Values, Int[Array, ""]]:
         solution = self.dynamics.solve(jnp.ravel(jnp.asarray(time, float)))

@@ -1,8 +1,9 @@
 """What the observer expects to see. Densities are per unit of the stimulus, up to a factor."""
 
 import abc
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,8 +11,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxcode.errors import pick
+from jaxcode.numerics.normal import above_zero
 from jaxcode.observers.spaces import TURN, AbstractSpace, Circle, Values
-from jaxcode.parameters import Parameter
+from jaxcode.parameters import Parameter, positive, real
 
 TERMS = 16
 LEAST_DENSITY = 1e-12
@@ -33,7 +36,7 @@ class TriangularPrior(AbstractPrior):
     def log_density(self, x: Values, space: AbstractSpace) -> Values:
         peak = self.peak.value
         end = jnp.where(x < peak, space.low, space.high)
-        return jnp.log(jnp.maximum((x - end) / jnp.where(peak == end, 1, peak - end), 1e-300))
+        return jnp.log(above_zero((x - end) / jnp.where(peak == end, 1, peak - end)))
 
 
 class NormalPrior(AbstractPrior):
@@ -106,7 +109,7 @@ class FunctionPrior(AbstractPrior):
     density: Callable[[Values], Values] = eqx.field(static=True)
 
     def log_density(self, x: Values, space: AbstractSpace) -> Values:
-        return jnp.log(jnp.maximum(self.density(x), 1e-300))
+        return jnp.log(above_zero(self.density(x)))
 
 
 class TablePrior(AbstractPrior):
@@ -137,3 +140,39 @@ class TablePrior(AbstractPrior):
         ends = ends if isinstance(space, Circle) else {"left": 0.0, "right": 0.0}
         density = jnp.interp(x, self.stimuli, self.densities[self.row], **ends)
         return jnp.log(density + LEAST_DENSITY)
+
+
+def named_prior(name: Any, space: AbstractSpace, smoothness: float) -> AbstractPrior:
+    if isinstance(name, Mapping):
+        return TablePrior(**name)
+    if callable(name) and not isinstance(name, AbstractPrior):
+        density: Any = name
+        return FunctionPrior(density)
+    low, high = space.low, space.high
+    middle, span = (low + high) / 2, high - low
+
+    def triangle(peak: float, free: bool) -> AbstractPrior:
+        return TriangularPrior(Parameter("prior_peak", peak, dist.Uniform(low, high), free=free))
+
+    choices: dict[str, Callable[[], AbstractPrior]] = {
+        "uniform": UniformPrior,
+        "normal": lambda: NormalPrior(
+            real("prior_mean", middle, span / 3), positive("prior_sd", span / 3, 0.75)
+        ),
+        "free": lambda: FreePrior(SmoothCurve("prior_shape", space, smoothness)),
+    }
+    if isinstance(space, Circle):
+        depth = Parameter("prior_depth", 1.0, dist.Uniform(-2.0, 2.0))
+        return pick("prior", name, choices | {"cardinal": lambda: CardinalPrior(depth)})
+    choices |= {
+        "triangular": lambda: triangle(middle, True),
+        "upward": lambda: triangle(high, False),
+        "downward": lambda: triangle(low, False),
+    }
+    if low > 0:
+        choices["power"] = lambda: PowerPrior(real("prior_exponent", 1.0, 1.5))
+        choices["lognormal"] = lambda: LogNormalPrior(
+            positive("prior_median", math.sqrt(low * high), math.log(high / low) / 4),
+            positive("prior_log_sd", math.log(high / low) / 4, 0.75),
+        )
+    return pick("prior", name, choices)

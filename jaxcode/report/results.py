@@ -12,8 +12,9 @@ from jaxcode.analysis.checks import predictive_checks
 from jaxcode.analysis.conditions import condition_labels
 from jaxcode.analysis.observers import observer_profile, observers_of
 from jaxcode.errors import InputError
+from jaxcode.inference.bayes.loo import loo_warnings
 from jaxcode.inference.bayes.posterior import Posterior
-from jaxcode.inference.identifiability import level_names
+from jaxcode.inference.levels import level_names
 from jaxcode.inference.results import Fit, Result
 from jaxcode.report.drawing import (
     DOTS,
@@ -186,9 +187,9 @@ def result_page(
                 sections.append(Section(name, title, text, plot_checks(checks), shown, checks))
         sections += _observer(result, cautions)
     if loo is not None:
-        bad, se = int((~(loo["pareto_k"] <= 0.7)).sum()), loo["elpd"].std() * np.sqrt(len(loo))
+        se = loo["elpd"].std() * np.sqrt(len(loo))
         findings.append(f"Leave-one-out log-likelihood: {loo['elpd'].sum():,.1f} ± {se:.1f}.")
-        cautions += [f"{bad} trials have a Pareto k above 0.7, so LOO is unreliable."] * bool(bad)
+        cautions += loo_warnings(loo)
     sections += _details(result)
     alarms = () if result.converged else result.warnings
     kind = "Posterior" if isinstance(result, Posterior) else "Fit"

@@ -12,7 +12,8 @@ from jaxcode.analysis.planning import Information, compare_designs, identifiabil
 from jaxcode.analysis.recovery import Recovery
 from jaxcode.analysis.sensitivity import global_sensitivity, local_sensitivity, stimulus_sensitivity
 from jaxcode.data.trials import Trials
-from jaxcode.inference.identifiability import level_names
+from jaxcode.inference.bayes.posterior import Posterior
+from jaxcode.inference.levels import level_names
 from jaxcode.inference.results import Result
 from jaxcode.models.model import Model
 from jaxcode.report.drawing import (
@@ -232,12 +233,6 @@ def simulation_page(trials: Trials, source: Result | Model | None = None) -> Pag
         Section("summaries", "Simulated responses", "", plot_checks(summaries), data=summaries)
     ]
     if source is not None:
-        sections.append(
-            Section(
-                "parameters",
-                "Parameters",
-                "From a posterior, one draw is used.",
-                table=source.parameters,
-            )
-        )
+        text = "One draw of this posterior is used." * isinstance(source, Posterior)
+        sections.append(Section("parameters", "Parameters", text, table=source.parameters))
     return Page("Simulation", [SIMULATED, repr(trials)], sections)

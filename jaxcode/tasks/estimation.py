@@ -18,7 +18,7 @@ from jaxcode.observers.decoders import midpoints
 from jaxcode.observers.exact import Mixture, Observer
 from jaxcode.observers.spaces import AbstractSpace, Circle, Interval
 from jaxcode.parameters import Parameter, value_of
-from jaxcode.tasks.task import AbstractTask, Curves
+from jaxcode.tasks.task import AbstractTask, Batching, Curves
 
 ByTrial = Float[Array, " trial"]
 
@@ -87,8 +87,10 @@ class Estimation(AbstractTask):
     resolution: float | None = eqx.field(static=True, default=None)
 
     shared_inputs: ClassVar[tuple[str, ...]] = ("time", "context")
-    trials_at_once: ClassVar[int] = 1024
-    block_overhead: ClassVar[int] = 256
+
+    @property
+    def batching(self) -> Batching:
+        return Batching.tabulated(self.observer.encoding.grid)
 
     def check(self, trials: Trials) -> None:
         space = self.observer.space
@@ -96,7 +98,8 @@ class Estimation(AbstractTask):
         trials.require("estimation", space.high - space.low if not ranges else None, **ranges)
 
     def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
-        return {**trials.inputs, "context": self.observer.contexts(trials)}
+        time = self.observer.exposures(trials.inputs["time"])
+        return {**trials.inputs, "time": time, "context": self.observer.contexts(trials)}
 
     def refined(self) -> Self:
         return dataclasses.replace(self, observer=self.observer.refined())

@@ -19,7 +19,7 @@ from jaxcode.observers.spaces import Circle
 from jaxcode.parameters import map_parameters, value_of
 from jaxcode.tasks.choices import Binary
 from jaxcode.tasks.comparison import Decision
-from jaxcode.tasks.task import AbstractTask, Curves
+from jaxcode.tasks.task import AbstractTask, Batching, Curves
 
 Pair = Float[Array, "2 trial"]
 
@@ -32,8 +32,6 @@ class ExactComparison(AbstractTask):
     options: tuple[str, ...] = eqx.field(static=True)
 
     shared_inputs: ClassVar[tuple[str, ...]] = ("time", "context")
-    trials_at_once: ClassVar[int] = 1024
-    block_overhead: ClassVar[int] = 256
 
     def __init__(self, observer: Observer, decision: Decision, options: Sequence[str]):
         self.decision, self.options = decision, tuple(options)
@@ -41,6 +39,10 @@ class ExactComparison(AbstractTask):
             map_parameters(lambda p, option=option: p.replace(option=option), observer)
             for option in range(len(options))
         )
+
+    @property
+    def batching(self) -> Batching:
+        return Batching.tabulated(self.observers[0].encoding.grid)
 
     def check(self, trials: Trials) -> None:
         space = self.observers[0].space
@@ -53,7 +55,8 @@ class ExactComparison(AbstractTask):
 
     def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
         time = trials.inputs.get("time", np.ones((len(self.observers), len(trials))))
-        return {**trials.inputs, "time": time, "context": self.observers[0].contexts(trials)}
+        time, context = self.observers[0].exposures(time), self.observers[0].contexts(trials)
+        return {**trials.inputs, "time": time, "context": context}
 
     def refined(self) -> Self:
         finer = tuple(observer.refined() for observer in self.observers)

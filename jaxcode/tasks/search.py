@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from jaxcode.data.search import answers_of
 from jaxcode.data.trials import Trials
 from jaxcode.dynamics.beliefs import Display
+from jaxcode.dynamics.laws import AbstractExplicitLaw
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import InputError
 from jaxcode.observers.curves import POINTS, slope
@@ -21,8 +22,9 @@ from jaxcode.observers.encoders import Encoding
 from jaxcode.observers.spaces import TURN
 from jaxcode.parameters import Parameter, value_of
 from jaxcode.tasks.choices import Binary, Categorical
-from jaxcode.tasks.task import AbstractTask, Curves
+from jaxcode.tasks.task import AbstractTask, Batching, Curves
 
+GUIDE_TOLERANCE = 3e-4
 EXAMPLE = (0.0, 0.05, 0.1, 0.9)
 """The similarities of the display whose trajectory is reported."""
 
@@ -72,7 +74,29 @@ class Searcher(eqx.Module):
         return {"precision": (time, precision), **curves}
 
 
-class Search(AbstractTask):
+class AbstractSearching(AbstractTask):
+    searcher: eqx.AbstractVar[Searcher]
+
+    @property
+    def batching(self) -> Batching:
+        return Batching(largest_block=2048, at_once=2560, overhead=128)
+
+    def refined(self) -> Self | None:
+        finer = self.searcher.refined()
+        return finer and dataclasses.replace(self, searcher=finer)
+
+    def coarsened(self) -> Self | None:
+        dynamics = self.searcher.dynamics
+        if isinstance(dynamics.law, AbstractExplicitLaw) or dynamics.tolerance >= GUIDE_TOLERANCE:
+            return None
+        loose = dataclasses.replace(dynamics, tolerance=GUIDE_TOLERANCE)
+        return eqx.tree_at(lambda task: task.searcher.dynamics, self, loose)
+
+    def curves(self) -> Curves:
+        return self.searcher.curves()
+
+
+class Search(AbstractSearching):
     """`answers` is 'item', 'item or absent', or 'present or absent'."""
 
     searcher: Searcher
@@ -81,18 +105,10 @@ class Search(AbstractTask):
     lapse: Parameter | None = None
     answers: str = eqx.field(static=True, default="item")
 
-    largest_block: ClassVar[int] = 2048
-    trials_at_once: ClassVar[int] = 2048
-    block_overhead: ClassVar[int] = 128
-
     def check(self, trials: Trials) -> None:
         self.searcher.check(trials, "search")
         if (asked := answers_of(trials.layout)) != self.answers:
             raise InputError(f"The model answers '{self.answers}', but the trials ask '{asked}'.")
-
-    def refined(self) -> Self | None:
-        finer = self.searcher.refined()
-        return finer and dataclasses.replace(self, searcher=finer)
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Binary | Categorical, Array]:
         shown, lapse = features["shown"], value_of(self.lapse)
@@ -113,11 +129,8 @@ class Search(AbstractTask):
         possible, best = jnp.vstack([shown, always]), jnp.vstack([best, ~always])
         return Categorical(log_probs, possible, best, lapse), status
 
-    def curves(self) -> Curves:
-        return self.searcher.curves()
 
-
-class Trace(AbstractTask):
+class Trace(AbstractSearching):
     """A recording that follows one item's value, after a delay."""
 
     searcher: Searcher
@@ -126,16 +139,8 @@ class Trace(AbstractTask):
     delay: Parameter
     noise: Parameter
 
-    largest_block: ClassVar[int] = 2048
-    trials_at_once: ClassVar[int] = 2048
-    block_overhead: ClassVar[int] = 128
-
     def check(self, trials: Trials) -> None:
         self.searcher.check(trials, "trace")
-
-    def refined(self) -> Self | None:
-        finer = self.searcher.refined()
-        return finer and dataclasses.replace(self, searcher=finer)
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Any, Array]:
         time = jnp.maximum(features["time"] - self.delay.value, 0)
@@ -143,6 +148,3 @@ class Trace(AbstractTask):
         value = jnp.where(features["recorded"], values, 0).sum(0)
         mean = self.baseline.value + self.gain.value * value
         return dist.Normal(mean, self.noise.value, validate_args=False), status
-
-    def curves(self) -> Curves:
-        return self.searcher.curves()

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import equinox as eqx
 import numpy as np
@@ -12,6 +12,12 @@ from jaxcode.data.trials import Trials
 
 Curves = dict[str, tuple[Float[Array, " point"], Float[Array, " point"]]]
 CURVE_POINTS = 101
+
+
+def curve_label(key: str, condition: str = "") -> tuple[str, str]:
+    """A curve's name and condition. In a key such as 'bias|time 0.1', a condition follows a bar."""
+    name, *parts = key.split("|")
+    return name, ", ".join(filter(None, [condition, *parts]))
 
 
 class Responses(Protocol):
@@ -25,20 +31,34 @@ class Responses(Protocol):
     def mean(self) -> Float[Array, " trial"]: ...
 
 
+class Batching(NamedTuple):
+    """How much work suits one CPU core, in trials."""
+
+    largest_block: int = 1024
+    """The most that `respond` sees at once."""
+    at_once: int = 32768
+    """The most in memory, over blocks that are computed side by side."""
+    overhead: int = 32
+    """What one call of `respond` costs apart from its trials."""
+
+    @classmethod
+    def tabulated(cls, grid: int) -> "Batching":
+        """Each trial is a row of `grid` numbers, and each call makes a square table of them."""
+        return cls(at_once=65536 // grid, overhead=3 * grid)
+
+
 class AbstractTask(eqx.Module):
     """A model of one condition, with `Parameter`s anywhere inside it.
 
     Its leaves are arrays or numbers; anything else belongs in a static field.
     """
 
-    largest_block: ClassVar[int] = 1024
-    """The most trials that `respond` sees at once."""
-    trials_at_once: ClassVar[int] = 32768
-    """The most trials in memory at once, over blocks that are computed side by side."""
-    block_overhead: ClassVar[int] = 32
-    """What one call of `respond` costs apart from its trials, in trials."""
     shared_inputs: ClassVar[tuple[str, ...]] = ()
     """Inputs that are the same on all the trials that `respond` sees at once."""
+
+    @property
+    def batching(self) -> Batching:
+        return Batching()
 
     def check(self, trials: Trials) -> None:
         """Raise an `InputError` if the model cannot describe these trials."""
@@ -49,6 +69,10 @@ class AbstractTask(eqx.Module):
 
     def refined(self) -> Self | None:
         """The same task on a finer grid, if it has a grid."""
+        return None
+
+    def coarsened(self) -> Self | None:
+        """A cheaper version that is nearly right, to guide the sampler's paths."""
         return None
 
     def average(self, means: Float[np.ndarray, "draw trial"]) -> Float[np.ndarray, " trial"]:

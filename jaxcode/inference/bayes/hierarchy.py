@@ -10,12 +10,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxcode.errors import InputError, listing
-from jaxcode.inference.bayes.sketches import BySubject, Sketch, deviations, flat_sketch
-from jaxcode.inference.density import Density, Objective
-from jaxcode.inference.identifiability import level_names
+from jaxcode.inference.bayes.sketches import BySubject, Chart, Sketch, flat_sketch
+from jaxcode.inference.density import Density, Objective, weighted_sum
+from jaxcode.inference.levels import group_rows
 from jaxcode.inference.problem import Problem
 from jaxcode.numerics.distributions import Ordered
 from jaxcode.parameters import Parameter, parameters_of
@@ -76,17 +76,18 @@ class Hierarchy(eqx.Module):
 
         width = int(subjects.sizes.max())
         spread = pd.Index(self.spread_labels, dtype=object).get_indexer(own["name"].map(varying))
-        level = pd.Index(level_names(groups)).get_indexer(level_names(own))
+        level = group_rows(groups, own)
         columns = (level, spread.clip(0), spread >= 0, (np.cumsum(spread >= 0) - 1).clip(0))
         level, spread, varies, offset = (subjects.scatter(x)[:, :width] for x in columns)
         self.level, self.spread, self.offset = (jnp.int32(x) for x in (level, spread, offset))
         self.varies, self.n_offsets = jnp.asarray(varies > 0), int(varies.sum())
         self.spread_prior = Ordered(dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior)
-        self.density = subjects.density
-        position = (subjects.unit_of_block[:, None] * width + subjects.position).astype(np.int32)
-        blocks, no_prior = subjects.blocks, np.zeros(position.shape)
-        parts: Any = (blocks.features, blocks.response, subjects.weights, position, no_prior)
-        self.objective = jax.device_put(Objective(*parts))
+        self.density, self.objective = subjects.density, _objective(subjects)
+
+    def with_problem(self, subjects: Problem) -> "Hierarchy":
+        """The same hierarchy, for the task at another resolution."""
+        parts = (subjects.density, _objective(subjects))
+        return eqx.tree_at(lambda self: (self.density, self.objective), self, parts)
 
     @property
     def n_levels(self) -> int:
@@ -109,8 +110,33 @@ class Hierarchy(eqx.Module):
         if not self.n_offsets:
             return centre, jnp.zeros(())
         scale, noise = self.scale(spread), jnp.where(self.varies, offsets[self.offset], 0)
-        deviation, log_jacobian = deviations(sketch, centre, scale, noise)
+        deviation, log_jacobian = Chart(sketch, centre, scale).deviations(noise)
         return centre + scale * deviation, log_jacobian + jnp.sum(noise**2 - deviation**2) / 2
+
+    def split(self, position: Any) -> tuple[Any, Any, Any]:
+        """A chain's position holds the group's coordinates, the log spreads and the offsets."""
+        groups, hyper = self.n_levels, self.n_levels + len(self.spread_labels)
+        return position[..., :groups], position[..., groups:hyper], position[..., hyper:]
+
+    def subjects_at(self, position: Array, sketch: Sketch) -> BySubject:
+        group, log_spread, offsets = self.split(position)
+        return self.subject_coordinates(group, jnp.exp(log_spread), offsets, sketch)[0]
+
+    def offsets_of(self, group: Array, spread: Array, own: BySubject, sketch: Sketch) -> Array:
+        """The inverse of `subject_coordinates`."""
+        centre, scale = group[self.level], self.scale(spread)
+        noise = Chart(sketch, centre, scale).offsets(
+            (own - centre) / jnp.where(self.varies, scale, 1)
+        )
+        return jnp.zeros(self.n_offsets).at[self.offset].add(jnp.where(self.varies, noise, 0))
+
+    def log_likelihoods(self, own: BySubject) -> Float[Array, " subject"]:
+        blocks = self.objective
+        pointwise = self.density.by_block(
+            own.ravel()[blocks.position], blocks.features, blocks.response
+        )
+        totals = jax.vmap(weighted_sum)(blocks.weights, pointwise)
+        return jnp.zeros(len(own)).at[blocks.position[:, 0] // own.shape[1]].add(totals)
 
     def __call__(
         self,
@@ -138,6 +164,14 @@ class Hierarchy(eqx.Module):
             if on_failure:
                 on_failure(~jnp.isfinite(jax.lax.stop_gradient(log_likelihood)))
             numpyro.factor("responses", log_likelihood)
+
+
+def _objective(subjects: Problem) -> Objective:
+    """All the subjects' blocks, as one function of their coordinates laid end to end."""
+    position = subjects.unit_of_block[:, None] * subjects.sizes.max() + subjects.position
+    blocks, no_prior = subjects.blocks, np.zeros(position.shape)
+    parts: Any = (blocks.features, blocks.response, subjects.weights, np.int32(position), no_prior)
+    return jax.device_put(Objective(*parts))
 
 
 def _vector(name: str, prior: dist.Distribution, size: int) -> Any:

@@ -53,6 +53,11 @@ def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
     return pd.DataFrame(table, columns=["elpd", "pareto_k"])
 
 
+def loo_warnings(table: pd.DataFrame) -> list[str]:
+    bad = int((~(table["pareto_k"] <= WORST_K)).sum())
+    return [f"{bad} trials have a Pareto k above {WORST_K}, so LOO is unreliable."] * bool(bad)
+
+
 def with_log_likelihood(posterior: Posterior) -> xr.DataTree:
     """The tree with ArviZ's `log_likelihood` group, which has a number for each draw and trial."""
     values = np.empty((len(posterior.draws), len(posterior.trials)))

@@ -12,7 +12,7 @@ from numpyro.infer import Predictive
 
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.inference.bayes.chains import STRETCH, split_position
+from jaxcode.inference.bayes.chains import STRETCH
 from jaxcode.inference.bayes.diagnostics import mixing, well_mixed
 from jaxcode.inference.bayes.hierarchy import Hierarchy
 from jaxcode.inference.bayes.posterior import Posterior
@@ -29,7 +29,7 @@ from jaxcode.progress import track
 from jaxcode.tasks.task import AbstractTask
 
 MOST_RETRIES = 4
-GRID_TILT = 0.15
+GRID_TILT, GUIDE_TILT = 0.15, 1.0
 MOST_VALUES = 200_000_000
 
 
@@ -71,17 +71,11 @@ def sample(
 
     sampler = Sampler(hierarchy, subjects, pieces, seed)
     sampler.start(pooled.problem.gather(pooled.points), chains)
-    for iterations in track(WARM_UP, "Warming up", len(WARM_UP)):
-        points = sampler.warm_up(iterations)
-        while iterations > WARM_UP[0] and _grid_matters(sampler.subjects, points):
-            if pooled.model.refinements >= MOST_REFINEMENTS:
-                break
-            pooled = search.refit(pooled, pooled.model.refined())
-            sampler.subjects, sampler.hierarchy = _hierarchy(search, pooled, shared, spread_prior)
+    pooled = _warm_up(sampler, search, pooled)
     sampler.run(SETTLING, target_accept)
     stats = draw_until_checked(sampler, draws, max_draws)
     positions = stats.pop("position")
-    group, log_spread, _ = split_position(hierarchy, positions)
+    group, log_spread, _ = hierarchy.split(positions)
     own = np.stack([subject_draws(hierarchy, sampler.geometry.sketch, each) for each in positions])
 
     last, subjects = own[:, -50::5].reshape(-1, *own.shape[2:]), sampler.subjects
@@ -94,13 +88,37 @@ def sample(
     return summarise(pooled, subjects, hierarchy, coordinates, stats, seed, problems)
 
 
-def _grid_matters(subjects: Problem, draws: np.ndarray, most: float = GRID_TILT) -> bool:
+def _warm_up(sampler: Sampler, search: Search, pooled: Found) -> Found:
+    """Refine the grid for as long as it matters, and let the one before guide the paths."""
+    rough = None
+    if task := sampler.subjects.task.coarsened():
+        rough = sampler.subjects.with_task(task)
+    for stage, iterations in enumerate(track(WARM_UP, "Warming up", len(WARM_UP))):
+        sampler.guide = rough and sampler.hierarchy.with_problem(rough)
+        points = sampler.warm_up(iterations)
+        if stage < len(WARM_UP) - 2:
+            continue
+        while pooled.model.refinements < MOST_REFINEMENTS and _grid_matters(
+            sampler.subjects, points
+        ):
+            pooled, rough = search.refit(pooled, pooled.model.refined()), sampler.subjects
+            sampler.subjects = rough.with_task(pooled.model.task)
+            sampler.hierarchy = sampler.hierarchy.with_problem(sampler.subjects)
+        if rough and not _tilt(rough, sampler.subjects, points) < GUIDE_TILT:
+            rough = None
+    sampler.guide = rough and sampler.hierarchy.with_problem(rough)
+    return pooled
+
+
+def _tilt(one: Problem, other: Problem, draws: np.ndarray) -> float:
     """An error in the log-likelihood changes the posterior only as far as it differs by draw."""
-    if (task := subjects.task.refined()) is None:
-        return False
-    finer = Problem(task, subjects.trials, subjects.splits, per_subject=True)
-    points = [subjects.padded(each) for each in draws]
-    return bool(np.std([np.sum(finer.pointwise(x) - subjects.pointwise(x)) for x in points]) > most)
+    points = map(one.padded, draws)
+    return float(np.std([np.sum(other.pointwise(x) - one.pointwise(x)) for x in points]))
+
+
+def _grid_matters(subjects: Problem, draws: np.ndarray, most: float = GRID_TILT) -> bool:
+    task = subjects.task.refined()
+    return task is not None and _tilt(subjects, subjects.with_task(task), draws) > most
 
 
 def draw_until_checked(sampler: Sampler, draws: int, max_draws: int) -> Arrays:

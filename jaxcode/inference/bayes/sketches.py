@@ -13,7 +13,9 @@ from jaxtyping import Array, Float
 
 BySubject = Float[Any, "subject position"]
 Matrices = Float[Any, "subject position position"]
+Column = Float[Any, "subject 1"]
 RIDGE = 0.02
+MOST_CHANGE = 2.0
 
 
 class Sketch(NamedTuple):
@@ -37,36 +39,68 @@ def flat_sketch(subjects: int, size: int) -> Sketch:
     return Sketch(*(np.zeros((subjects, *shape)) for shape in shapes))
 
 
-def deviations(
-    sketch: Sketch, centre: BySubject, scale: BySubject, offsets: BySubject
-) -> tuple[BySubject, Float[Array, ""]]:
-    """The subjects' distances from `centre` in units of `scale`, and the map's log Jacobian."""
-    precision = jnp.eye(scale.shape[1]) + scale[:, :, None] * sketch.curvature * scale[:, None]
-    root = jnp.linalg.cholesky(precision)
-    pull = scale * (sketch.pull - jnp.sum(sketch.curvature * centre[:, None], axis=2))
-    shifted = solve_triangular(root, pull[..., None], lower=True) + offsets[..., None]
-    normal = solve_triangular(root, shifted, lower=True, trans="T")[..., 0]
+class Chart(NamedTuple):
+    """A sketch at given group values. A deviation is a distance from `centre`, in `scale`s."""
 
-    def at_pivot(values: BySubject) -> Float[Array, "subject 1"]:
-        return jnp.sum(sketch.pivot * values, axis=1, keepdims=True)
+    sketch: Sketch
+    centre: BySubject
+    scale: BySubject
 
-    old = 1 + at_pivot(jnp.diagonal(precision, axis1=1, axis2=2) - 1)
-    residual = at_pivot(jnp.sum(precision * normal[:, None], axis=2) - pull) / jnp.sqrt(old)
-    others = (1 - sketch.pivot) * (centre + scale * normal - sketch.middle)
-    features = jnp.concatenate([jnp.ones_like(old), others], axis=1)
-    base, log_sharpness = (
-        sketch.width_weights[:, :1],
-        jnp.sum(features * sketch.width_weights, 1, keepdims=True),
-    )
-    change = jnp.exp(log_sharpness - base)
-    features = jnp.concatenate([features, change, 1 / change], axis=1)
-    target = jnp.sum(features * sketch.centre_weights, axis=1, keepdims=True)
-    sharpness, own = jnp.exp(log_sharpness), at_pivot(scale)
-    new = 1 + (own * sharpness) ** 2
-    mean = own * sharpness * (target - sharpness * at_pivot(centre - sketch.middle)) / new
-    moved = jnp.where(sketch.pivot > 0, mean + residual / jnp.sqrt(new), normal)
-    log_root = jnp.log(jnp.diagonal(root, axis1=1, axis2=2)).sum()
-    return moved, jnp.log(old / new).sum() / 2 - log_root
+    def deviations(self, offsets: BySubject) -> tuple[BySubject, Float[Array, ""]]:
+        """Also returns the map's log Jacobian."""
+        precision, root, pull = self._normal()
+        shifted = solve_triangular(root, pull[..., None], lower=True) + offsets[..., None]
+        normal = solve_triangular(root, shifted, lower=True, trans="T")[..., 0]
+        residual, old = self._residual(normal, precision, pull)
+        mean, new = self._pivot_given(normal)
+        moved = jnp.where(self.sketch.pivot > 0, mean + residual / jnp.sqrt(new), normal)
+        log_root = jnp.log(jnp.diagonal(root, axis1=1, axis2=2)).sum()
+        return moved, jnp.log(old / new).sum() / 2 - log_root
+
+    def offsets(self, deviations: BySubject) -> BySubject:
+        """The inverse of `deviations`."""
+        precision, root, pull = self._normal()
+        residual, old = self._residual(deviations, precision, pull)
+        mean, new = self._pivot_given(deviations)
+        missing = (deviations - mean) * jnp.sqrt(new) - residual
+        normal = deviations + self.sketch.pivot * missing / jnp.sqrt(old)
+        shift = solve_triangular(root, pull[..., None], lower=True)[..., 0]
+        return jnp.sum(root * normal[..., None], axis=1) - shift
+
+    def _normal(self) -> tuple[Matrices, Matrices, BySubject]:
+        """The deviations' posterior under the quadratic alone."""
+        sketch, centre, scale = self
+        precision = jnp.eye(scale.shape[1]) + scale[:, :, None] * sketch.curvature * scale[:, None]
+        pull = scale * (sketch.pull - jnp.sum(sketch.curvature * centre[:, None], axis=2))
+        return precision, jnp.linalg.cholesky(precision), pull
+
+    def _at_pivot(self, values: BySubject) -> Column:
+        return jnp.sum(self.sketch.pivot * values, axis=1, keepdims=True)
+
+    def _residual(
+        self, x: BySubject, precision: Matrices, pull: BySubject
+    ) -> tuple[Column, Column]:
+        """The pivot's standard score given the other coordinates, and its precision."""
+        own = 1 + self._at_pivot(jnp.diagonal(precision, axis1=1, axis2=2) - 1)
+        return self._at_pivot(jnp.sum(precision * x[:, None], axis=2) - pull) / jnp.sqrt(own), own
+
+    def _pivot_given(self, deviations: BySubject) -> tuple[Column, Column]:
+        """The pivot's mean and precision on the curved ridge, given the other coordinates."""
+        sketch, centre, scale = self
+        others = (1 - sketch.pivot) * (centre + scale * deviations - sketch.middle)
+        change = _change(others, sketch.width_weights, jnp)
+        features = jnp.concatenate([jnp.ones_like(change), others, change, 1 / change], axis=1)
+        target = jnp.sum(features * sketch.centre_weights, axis=1, keepdims=True)
+        sharpness = jnp.exp(sketch.width_weights[:, :1]) * change
+        slope = self._at_pivot(scale) * sharpness
+        gap = target - sharpness * self._at_pivot(centre - sketch.middle)
+        return slope * gap / (1 + slope**2), 1 + slope**2
+
+
+def _change(others: Any, width_weights: Any, library: Any) -> Any:
+    """The factor by which the pivot narrows. It levels off, since far out the sketch is a guess."""
+    exponent = (others * width_weights[:, 1:]).sum(-1, keepdims=True)
+    return library.exp(MOST_CHANGE * library.tanh(exponent / MOST_CHANGE))
 
 
 def fit_sketch(
@@ -93,7 +127,7 @@ def fit_sketch(
 
     others = (1 - pivot) * away
     width_weights = _regress(others, np.log(stiffness) / 2)
-    change = np.exp(np.sum(others * width_weights[:, 1:], axis=2, keepdims=True))
+    change = _change(others, width_weights, np)
     target = np.exp(width_weights[:, :1]) * change * (np.sum(pivot * away, 2, keepdims=True) + step)
     centre_weights = _regress(
         np.concatenate([others, change, 1 / change], axis=2), target, RIDGE / 100

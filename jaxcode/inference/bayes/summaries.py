@@ -13,8 +13,7 @@ from jaxcode.inference.bayes.hierarchy import Hierarchy
 from jaxcode.inference.bayes.posterior import Posterior, build_tree
 from jaxcode.inference.density import Density
 from jaxcode.inference.estimates import curve_table, with_fixed
-from jaxcode.inference.identifiability import level_names
-from jaxcode.inference.levels import KEY
+from jaxcode.inference.levels import KEY, level_names
 from jaxcode.inference.predicting import predict
 from jaxcode.inference.problem import Problem
 from jaxcode.inference.search import Found
