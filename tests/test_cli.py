@@ -59,6 +59,12 @@ def test_fit_predict_simulate_sensitivity_and_recover_work_together():
     assert run("predict f/result.nc t.csv --out p") == 0
     assert summary("p")["log_likelihood"] == pytest.approx(found["log_likelihood"])
     assert len(pd.read_csv("p/predictions.csv")) == 1200
+    pd.read_csv("t.csv").drop(columns="choice").to_csv("design.csv", index=False)
+    assert run("predict f design.csv --out d") == 0
+    assert pd.read_csv("d/predictions.csv")["predicted"].equals(
+        pd.read_csv("p/predictions.csv")["predicted"]
+    )
+    assert "summaries lie within" in " ".join(found["findings"] + found["cautions"])
     assert run("simulate f --out s") == 0
     assert jc.read_trials("s/trials.csv").simulated
     assert run("sensitivity f --design t.csv --points 16 --out v") == 0

@@ -220,3 +220,12 @@ def test_a_circular_comparison_matches_von_mises_measurements():
     gap = np.radians(2 * (frame["red"] - frame["green"])).to_numpy() + noise[0] - noise[1]
     expected = np.mean(np.sin(gap) > 0, axis=0)
     np.testing.assert_allclose(jc.predict(model, trials)["predicted"], expected, atol=3e-3)
+
+
+def test_a_subject_with_no_noise_holds_up_nobody_elses_grid():
+    stimulus = np.tile(np.linspace(20, 80, 100), 2)
+    noise = np.random.default_rng(0).normal(0, 5, 200) * (np.arange(200) < 100)
+    trials = estimation_trials(stimulus, stimulus + noise, {"subject": np.arange(200) // 100})
+    model = jc.models.for_trials("flat", trials, lapse=False).fix(motor_noise=1)
+    found = jc.fit(model, trials, per_subject=True, starts=1)
+    assert list(found.units["converged"]) == [True, False]

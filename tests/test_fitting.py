@@ -163,3 +163,26 @@ def test_predicting_a_level_that_was_never_fitted_is_an_error(fitted, experiment
 def test_a_model_refuses_trials_outside_its_range(experiment):
     with pytest.raises(jc.InputError, match="outside the model's range"):
         jc.fit(jc.models.constant((0, 50)), experiment)
+
+
+def test_parameters_that_vanish_together_have_not_converged():
+    class Ratio(Line):
+        def respond(self, features):
+            slope, scatter = self.slope.value, self.scatter.value
+            return dist.Normal(slope / scatter * features["x"] + scatter, 0.5), 0
+
+    trials = line_trials()
+    model = jc.models.Model(Ratio()).with_priors(slope=dist.LogNormal(0, 1))
+    found = jc.fit(model, trials.with_response(trials.response - 1))
+    assert not found.converged
+    assert "run away" in found.warnings[0]
+
+
+def test_arguments_of_the_wrong_kind_point_to_the_right_function():
+    trials = line_trials()
+    with pytest.raises(jc.InputError, match="read_trials"):
+        jc.fit(Line(), trials.to_frame())
+    with pytest.raises(jc.InputError, match="for_trials"):
+        jc.fit(trials, Line())
+    with pytest.raises(jc.InputError, match="for_trials"):
+        jc.models.constant(trials)

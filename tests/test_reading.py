@@ -186,3 +186,10 @@ def test_cells_guarded_against_spreadsheets_are_read_back(tmp_path):
     frame = pd.DataFrame({"subject": ["=a"], "red": "-3;5", "green": "-1", "choice": "red"})
     jc.files.write_csv(frame, tmp_path / "t.csv")
     assert_same(jc.read_trials(frame), jc.read_trials(tmp_path / "t.csv"))
+
+
+def test_values_for_one_column_are_alternatives(experiment):
+    rules = ["subject=1", "subject=3", "prior!=uniform"]
+    trials = jc.read_trials(experiment.to_frame(), where=rules)
+    assert trials.subjects == ["1", "3"]
+    assert "uniform" not in trials.condition("prior")

@@ -93,7 +93,7 @@ def _search(trials: Trials) -> Iterator[Check]:
             yield Check("accuracy", "set size", size, lambda r: (r == there) * 1.0, times)
         kinds = np.where(there, "target present", "no exact match").astype(object)
         yield Check("P(present)", "set size", size, series=kinds + ", " + times)
-        yield Check("P(present) ", "best similarity", binned(best, 8), series=times)
+        yield Check("P(present)", "best similarity", binned(best, 8), series=times)
         return
     absent_is_right = ~there & there.any() & (trials.layout.absent is not None)
     right = np.vstack([(similarity == best) & ~absent_is_right, absent_is_right])
@@ -103,7 +103,7 @@ def _search(trials: Trials) -> Iterator[Check]:
 
     yield Check("accuracy", "set size", size, correct, times)
     rival = np.sort(similarity, axis=0)[-min(2, len(similarity))].clip(-1)
-    yield Check("accuracy ", "similarity of the closest foil", binned(rival, 8), correct, times)
+    yield Check("accuracy", "similarity of the closest foil", binned(rival, 8), correct, times)
 
 
 def _trace(trials: Trials) -> Iterator[Check]:

@@ -61,7 +61,7 @@ def main(tokens: list[str] | None = None) -> int:
     try:
         return app.meta(tokens) or 0
     except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("Interrupted. Earlier results are as they were.", file=sys.stderr)

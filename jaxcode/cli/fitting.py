@@ -15,7 +15,7 @@ LAYOUT, OUTPUT, MODELLING, FOLDS, WORK = Layout(), Output(), Modelling(), Folds(
 SETTINGS = Settings()
 
 
-def read(data: list[Path], layout: Layout, responses: bool = True) -> Any:
+def read(data: list[Path], layout: Layout, responses: bool | None = True) -> Any:
     trials = jc.read_trials(data if len(data) > 1 else data[0], layout, responses=responses)
     say(f"Read {trials!r}")
     return trials
@@ -50,7 +50,7 @@ def analyze(
             trials, by, seed=output.seed, settings=settings.settings, **folds.options, **options
         )
         page = jc.report.analysis_page(found)
-        say(*(text for text in page.findings if not text.startswith("Read ")), *page.cautions)
+        say(*page.findings, *page.cautions)
         with output.writing() as folder:
             _write_comparison(page, found.comparison, folder)
             jc.save(found.efficient, folder / "result.nc")
@@ -62,7 +62,7 @@ def fit(
     data: list[Path],
     /,
     *,
-    model: str,
+    model: str = "",
     per_subject: bool = False,
     priors: Annotated[bool, Parameter(name="--map")] = False,
     starts: int = 8,
@@ -116,7 +116,7 @@ def sample(
     data: list[Path],
     /,
     *,
-    model: str,
+    model: str = "",
     shared: tuple[str, ...] = (),
     chains: int = 4,
     draws: int = 500,
@@ -165,10 +165,13 @@ def sample(
 
 
 def _write_result(result: Any, output: Output, **extras: Any) -> int:
+    page = jc.report.result_page(result, **extras)
+    cautions = [text for text in page.cautions if text not in result.warnings]
+    say(*(text for text in page.findings if text != f"{result.headline}."), *cautions)
     with output.writing() as folder:
         jc.save(result, folder / "result.nc")
-        write_summary(result.summary, folder)
-        jc.report.result_page(result, **extras).write(folder)
+        write_summary(result.summary | {"findings": page.findings, "cautions": cautions}, folder)
+        page.write(folder)
     return 0 if result.converged or getattr(result, "per_subject", False) else UNCONVERGED
 
 
@@ -209,7 +212,7 @@ def compare(
         named = dict(zip(names, results, strict=True))
         found = jc.compare(named, seed=output.seed, **folds.options, **options)
         page = jc.report.comparison_page(found)
-        say(found, *(text for text in page.findings if not text.startswith("Read ")))
+        say(found, *page.findings)
         with output.writing() as folder:
             _write_comparison(page, found, folder)
     return _status(found)

@@ -14,10 +14,17 @@ from jaxcode.data.layout import Layout
 from jaxcode.errors import InputError
 
 
-def _like(result: Any, data: list[Path], where: tuple[str, ...], responses: bool) -> Any:
+def _like(result: Any, data: list[Path], where: tuple[str, ...], responses: bool | None) -> Any:
     """Other trials, read as a result's were. A `where` of its own replaces the saved one."""
-    layout = result.trials.layout
-    return read(data, dataclasses.replace(layout, where=where or layout.where), responses)
+    saved = result.trials.layout
+    try:
+        return read(data, dataclasses.replace(saved, where=where or saved.where), responses)
+    except InputError as error:
+        error.add_note(
+            f"This file is read as the result's trials were: {saved}. Only --where can be given "
+            "here, and it replaces all the saved rules."
+        )
+        raise
 
 
 def predict(
@@ -30,19 +37,24 @@ def predict(
     result
         A result.nc, or its folder.
     data
-        Trial files, or a folder of them.
+        Trial files, or a folder of them. They need no responses.
     where
         The rows to keep, in place of the saved rule.
     """
     output, saved = output.settled("predict", result, *data), jc.load(result)
-    trials = _like(saved, data, where, True)
-    found = jc.predict(saved, trials)
-    total = float(found["log_likelihood"].sum())
-    say(
-        *saved.warnings[:3] * (not saved.converged),
-        f"Log-likelihood under {saved.label}: {total:,.2f}",
+    trials = _like(saved, data, where, None)
+    found, summary = (
+        jc.predict(saved, trials),
+        {"n_trials": len(trials), "n_dropped": trials.n_dropped},
     )
-    summary = {"n_trials": len(trials), "n_dropped": trials.n_dropped, "log_likelihood": total}
+    if not saved.converged:
+        say(*saved.warnings[:3])
+    if trials.table.find(trials.layout.response):
+        summary["log_likelihood"] = total = float(found["log_likelihood"].sum())
+        say(f"Log-likelihood under {saved.label}: {total:,.2f}")
+    else:
+        found = found.drop(columns="log_likelihood")
+        say(f"With no column '{trials.layout.response}', only predictions are made.")
     table = trials.to_frame().rename(columns={name: f"{name}_in_file" for name in found})
     with output.writing() as folder:
         write_summary(summary | {"model": saved.name, "converged": saved.converged}, folder)

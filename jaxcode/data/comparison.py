@@ -14,6 +14,9 @@ from jaxcode.errors import InputError, listing
 
 def read(table: Table, layout: Layout) -> Reading:
     """`side` is 1 for an item of the first option, -1 for one of the second, and 0 for none."""
+    for option, task in {"stimulus": "estimation", "target": "search", "inputs": "custom"}.items():
+        if getattr(layout, option):
+            raise InputError(f"--{option} is not for comparisons. Add --task {task}.")
     items, side = _labelled_items(table, layout) if layout.items else _option_items(table, layout)
     side = np.where(np.isnan(items), 0.0, side)
     empty = (side.max(0) <= 0) | ((side.min(0) >= 0) & (layout.criterion is None))
@@ -56,7 +59,10 @@ def difference(
 
 def _option_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     if len(layout.options) != (2 if layout.criterion is None else 1):
-        raise InputError("--options takes two names, or one name together with --criterion.")
+        raise InputError(
+            "--options takes two names, or one name together with --criterion. Where labels say "
+            "which option each item belongs to, give --items, --labels and --first-label."
+        )
     groups = [table.numbered(name, "--options") for name in layout.options]
     columns = [column for group in groups for column in group]
     if len(set(columns)) < len(columns):

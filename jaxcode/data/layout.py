@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import shlex
 from typing import Literal
 
 from jaxcode.errors import InputError
@@ -54,7 +55,7 @@ class Layout:
     inputs: tuple[str, ...] = ()
     """Custom: the numeric columns that the task reads."""
     where: tuple[str, ...] = ()
-    """Keep only the rows with COLUMN=VALUE, or COLUMN!=VALUE. May be repeated."""
+    """Keep only the rows with COLUMN=VALUE, or COLUMN!=VALUE. Repeat it to keep several values."""
     missing: tuple[str, ...] = ()
     """A response that means the trial was missed. May be repeated."""
 
@@ -75,6 +76,15 @@ class Layout:
     def declared(self) -> list[str]:
         """The codes that are said to be answers, even if one reads like a blank, as 'none' does."""
         return [code for code in (self.first, self.present, self.absent, *self.options) if code]
+
+    def __str__(self) -> str:
+        """As the command line's options, without those that are at their defaults."""
+        words = []
+        for name, value in vars(self).items():
+            if value != getattr(Layout, name):
+                values = value if isinstance(value, tuple) else [value]
+                words += [f"--{name.replace('_', '-')}", *map(str, values)]
+        return shlex.join(words)
 
     def _check(self) -> None:
         if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:

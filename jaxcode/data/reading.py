@@ -30,11 +30,12 @@ READERS: dict[str, Callable[[Table, Layout], Reading]] = {
 
 
 def read_trials(
-    source: Any, layout: Layout | None = None, *, responses: bool = True, **options: Any
+    source: Any, layout: Layout | None = None, *, responses: bool | None = True, **options: Any
 ) -> Trials:
     """Read a file, a list of files, a folder or a data frame. `options` are `Layout`'s fields.
 
     With `responses=False` the source is a design to simulate, and needs no response column.
+    With None, responses are read if it has them.
     """
     layout = dataclasses.replace(layout or Layout(), **options)
     if layout.task not in READERS:
@@ -56,7 +57,7 @@ def read_trials(
     if not len(table):
         raise InputError(f"{table.source} has a header but no usable trial.")
     table = leave_out(table, ~_wanted(table, layout.where), FILTERED)
-    if responses:
+    if responses or (responses is None and table.find(layout.response)):
         answers = table.codes(table.column(layout.response, "--response"), layout.declared)
         missed = pd.Series(answers).isin(["", *map(code_of, layout.missing)]).to_numpy()
         if layout.task == "search" and "none" not in map(
@@ -132,7 +133,8 @@ def _combine(tables: list[Table], layout: Layout) -> Table:
 
 
 def _wanted(table: Table, rules: tuple[str, ...]) -> np.ndarray:
-    wanted = np.ones(len(table), bool)
+    """All the rules must hold, except that several values for one column are alternatives."""
+    wanted, allowed = np.ones(len(table), bool), {}
     for rule in rules:
         if not (parts := re.fullmatch(r"(.+?)(!=|==?)(.*)", rule)):
             raise InputError(f"--where takes COLUMN=VALUE or COLUMN!=VALUE, not '{rule}'.")
@@ -148,5 +150,8 @@ def _wanted(table: Table, rules: tuple[str, ...]) -> np.ndarray:
                 f"{table.source}: no row has '{value}' in column '{column}', which holds "
                 f"{listing(distinct)}."
             )
-        wanted &= text.isin(matches).to_numpy() != (parts[2] == "!=")
-    return wanted
+        if parts[2] == "!=":
+            wanted &= ~text.isin(matches).to_numpy()
+        else:
+            allowed[column] = allowed.get(column, False) | text.isin(matches).to_numpy()
+    return np.all([wanted, *allowed.values()], axis=0)

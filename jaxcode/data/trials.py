@@ -64,7 +64,7 @@ class Trials:
         people = f"{len(self.subjects):,} subject" + "s" * (len(self.subjects) > 1)
         text = f"{len(self):,} {origin} of {people} from {self.table.source}"
         if self.layout.range:
-            text += ", with stimuli from {:g} to {:g}".format(*self.layout.range)
+            text += ", on a stimulus space from {:.4g} to {:.4g}".format(*self.layout.range)
         counts = self.dropped.groupby("reason", sort=False)["trials"].sum()
         left_out = "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
         return f"{text}. Left out: {left_out or 'none'}."
@@ -188,6 +188,12 @@ class Trials:
 
 
 FILTERED = "by --where"
+
+
+def require_trials(trials: object) -> Trials:
+    if not isinstance(trials, Trials):
+        raise InputError(f"Trials are needed here, not a {type(trials).__name__}. Use read_trials.")
+    return trials
 
 
 def _circularity(period: float | None) -> str:

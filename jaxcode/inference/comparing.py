@@ -39,9 +39,8 @@ class Comparison:
     warnings: tuple[str, ...]
 
     def __repr__(self) -> str:
-        table = self.models.drop(columns="label").to_string(
-            index=False, float_format="{:.2f}".format
-        )
+        shown = self.models.drop(columns=["label", "notes", "orders_in_folds"], errors="ignore")
+        table = shown.to_string(index=False, na_rep="", float_format="{:.7g}".format)
         return "\n".join([*self.warnings, table])
 
 

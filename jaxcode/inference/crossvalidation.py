@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxcode.data.trials import Trials
+from jaxcode.data.trials import Trials, require_trials
 from jaxcode.errors import InputError
 from jaxcode.inference.levels import By, group_rows
 from jaxcode.inference.problem import Job, Optimum, Problem
@@ -97,7 +97,7 @@ def cross_validate(
 
 
 def assign_folds(trials: Trials, folds: int, hold_out: str) -> Int[np.ndarray, " trial"]:
-    subject = trials.subject_index
+    subject = require_trials(trials).subject_index
     if hold_out not in ("trials", "subjects") or not 2 <= folds <= MOST_FOLDS:
         raise InputError(f"Hold out 'trials' or 'subjects', in 2 to {MOST_FOLDS:,} folds.")
     turn = subject if hold_out == "subjects" else pd.Series(subject).groupby(subject).cumcount()

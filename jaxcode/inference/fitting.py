@@ -10,9 +10,10 @@ from jaxcode.inference.estimates import tabulate
 from jaxcode.inference.levels import By
 from jaxcode.inference.optimise import Optimiser
 from jaxcode.inference.results import Fit
-from jaxcode.inference.search import Found, Search
+from jaxcode.inference.search import Fine, Found, Search
 from jaxcode.inference.verdicts import judge
 from jaxcode.models.model import Model, as_model
+from jaxcode.progress import working
 from jaxcode.runtime import provenance
 from jaxcode.tasks.task import AbstractTask
 
@@ -37,18 +38,24 @@ def fit(
     one. `priors=True` adds the model's priors. `optimiser` is any Optax optimiser, in place of
     L-BFGS. More starts than `starts` are tried when these disagree.
     """
-    search = Search(trials, by, per_subject, priors, starts, seed, Optimiser(optimiser, max_steps))
     model = as_model(model)
-    return conclude(*search.run(model), seed, list(model.open_orders))
+    search = Search(trials, by, per_subject, priors, starts, seed, Optimiser(optimiser, max_steps))
+    with working(f"Fitting {model.title}"):
+        return conclude(*search.run(model), seed, list(model.open_orders))
 
 
 def conclude(
-    found: Found, fine_enough: bool, seed: int, chosen_orders: list[str], with_curves: bool = True
+    found: Found, fine: Fine, seed: int, chosen_orders: list[str], with_curves: bool = True
 ) -> Fit:
     """Check an optimum and measure its uncertainty."""
     problem, levels = found.problem, found.problem.levels
     curvature = measure(problem, found.points)
     verdicts = judge(problem, found.points, curvature)
+    for unit in np.flatnonzero(~fine):
+        own = verdicts[unit]
+        verdicts[unit] = own._replace(
+            converged=False, notes=[COARSE_GRID] * own.converged + own.notes
+        )
     parameters, covariances, curves = tabulate(problem, found.points, verdicts, with_curves)
 
     log_likelihood = np.bincount(levels.unit_of_trial, curvature.pointwise)
@@ -59,7 +66,7 @@ def conclude(
             "n_parameters": problem.sizes,
             "log_likelihood": log_likelihood,
             "bic": levels.charges - 2 * log_likelihood,
-            "converged": [verdict.converged and fine_enough for verdict in verdicts],
+            "converged": [verdict.converged for verdict in verdicts],
             "notes": [" ".join(verdict.notes) for verdict in verdicts],
         }
     )
@@ -73,7 +80,7 @@ def conclude(
         curves=curves,
         pointwise=curvature.pointwise,
         converged=bool(units["converged"].all()),
-        warnings=tuple([COARSE_GRID] * (not fine_enough) + warnings),
+        warnings=tuple(warnings),
         seed=seed,
         provenance=provenance(),
         per_subject=problem.per_subject,

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.special
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcode.data.trials import Trials
+from jaxcode.data.trials import Trials, require_trials
 from jaxcode.errors import InputError
 from jaxcode.inference.blocks import Blocks, map_blocks, pack
 from jaxcode.inference.density import Density
@@ -138,7 +138,7 @@ def draw_responses(
 
 def trials_of(source: Source, trials: Trials | None) -> Trials:
     if trials is not None:
-        return trials
+        return require_trials(trials)
     if not isinstance(source, Result):
         raise InputError("A model that has not been fitted needs trials to work on.")
     return source.trials

@@ -15,6 +15,7 @@ from jaxcode.inference.blocks import pack, whole_steps
 from jaxcode.inference.density import Density, Objective
 from jaxcode.inference.levels import By, find_levels, resolve_splits
 from jaxcode.inference.optimise import Optimiser, minimise
+from jaxcode.parameters import bounds_of, parameters_of
 from jaxcode.runtime import across_cores
 from jaxcode.tasks.task import AbstractTask
 
@@ -51,7 +52,7 @@ class Problem:
         adapt: bool = True,
     ):
         self.task, self.trials = task.adapt(trials) if adapt else task, trials
-        self.per_subject, self.penalised = per_subject, penalised
+        self.per_subject, self.penalised, self.merge = per_subject, penalised, merge
         self.splits = resolve_splits(self.task, trials, by)
         self.levels = find_levels(self.task, trials, self.splits, per_subject)
         self.blocks = pack(self.task, trials, self.levels.cell_of_trial, merge)
@@ -64,7 +65,7 @@ class Problem:
         uses = np.bincount(self.level_of_slot[self.level_of_slot >= 0], minlength=len(table))
         self.prior_share = self.levels.spread((table["smoothing"] | penalised) / uses, 0.0)[cell]
         self.unit_of_block = self.levels.cells["unit"].to_numpy()[cell]
-        self._bounds = np.searchsorted(self.unit_of_block, np.arange(self.levels.n_units + 1))
+        self._first_block = np.searchsorted(self.unit_of_block, np.arange(self.levels.n_units + 1))
         self.sizes = np.bincount(table["unit"], minlength=self.levels.n_units)
         # A few set widths let models with different numbers of parameters share a compilation.
         self.width = 16 if per_subject else 64
@@ -73,14 +74,20 @@ class Problem:
 
     def with_task(self, task: AbstractTask) -> "Problem":
         """The same levels, for the task at another resolution."""
-        return Problem(task, self.trials, self.splits, self.per_subject, self.penalised)
+        options = (self.splits, self.per_subject, self.penalised, self.merge)
+        return Problem(task, self.trials, *options)
 
     def blocks_of(self, unit: int) -> slice:
-        return slice(self._bounds[unit], self._bounds[unit + 1])
+        return slice(self._first_block[unit], self._first_block[unit + 1])
 
     @functools.cached_property
     def weights(self) -> Float[np.ndarray, "block trial"]:
         return self.blocks.weights()
+
+    @property
+    def bounds(self) -> Float[np.ndarray, "level 2"]:
+        slots = [bounds_of(p.prior) for p in parameters_of(self.task) for _ in p.labels]
+        return np.array(slots)[self.levels.table["slot"]]
 
     def coordinates(
         self, points: Float[np.ndarray, "unit position"]
@@ -104,7 +111,7 @@ class Problem:
 
     def solve(self, jobs: Sequence[Job], tolerance: float, optimiser: Optimiser) -> list[Optimum]:
         """Run the jobs in batches of like size, spread over the cores."""
-        counts = np.diff(self._bounds)
+        counts = np.diff(self._first_block)
         octave = np.ceil(np.log2(counts)).astype(int)
         groups = defaultdict(list)
         for number, job in enumerate(jobs):
@@ -163,8 +170,8 @@ class Problem:
     def objectives(self, jobs: Sequence[Job], count: int) -> Objective:
         """The jobs' blocks, stacked, and padded with weightless repeats up to `count`."""
         units = np.array([job.unit for job in jobs])
-        wanted: Int[np.ndarray, "lane block"] = self._bounds[units, None] + np.arange(count)
-        rows = np.minimum(wanted, self._bounds[units + 1, None] - 1)
+        wanted: Int[np.ndarray, "lane block"] = self._first_block[units, None] + np.arange(count)
+        rows = np.minimum(wanted, self._first_block[units + 1, None] - 1)
         real = (rows == wanted)[..., None]
         parts: Any = (
             jax.tree.map(lambda x: x[rows], self.blocks.features),

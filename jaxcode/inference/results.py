@@ -14,6 +14,7 @@ from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.inference.levels import Levels, Splits, find_levels, level_names
 from jaxcode.models.model import Model
+from jaxcode.parameters import parameters_of
 from jaxcode.tasks.task import AbstractTask
 
 
@@ -76,6 +77,7 @@ class Result(abc.ABC):
             "simulated": self.trials.simulated,
             "log_likelihood": self.log_likelihood,
             "seed": self.seed,
+            "read_with": str(self.trials.layout),
         }
 
     @property
@@ -106,6 +108,12 @@ class Fit(Result):
     def bic(self) -> float:
         return float(self.units["bic"].sum())
 
+    @property
+    def method(self) -> str:
+        smoothed = self.model and any(p.smoothing for p in parameters_of(self.model.task))
+        plain = "maximum likelihood" + ", with smoothing priors" * bool(smoothed)
+        return "maximum a posteriori" if self.penalised else plain
+
     def covariance(self, subject: str = "") -> pd.DataFrame:
         """The covariance of the estimates, in natural units."""
         free = self.parameters[~self.parameters["fixed"]]
@@ -125,7 +133,7 @@ class Fit(Result):
             "n_parameters": self.n_parameters,
             "bic": self.bic,
             "per_subject": self.per_subject,
-            "method": "maximum a posteriori" if self.penalised else "maximum likelihood",
+            "method": self.method,
             **(self.model.orders if self.model else {}),
         }
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from jaxcode.data.trials import Trials
+from jaxcode.data.trials import Trials, require_trials
 from jaxcode.errors import InputError, TooFlexibleError
 from jaxcode.inference.levels import By
 from jaxcode.inference.optimise import Optimiser
@@ -20,6 +20,9 @@ MOST_REFINEMENTS = 4
 GRID_ERROR_A_TRIAL = 1e-5
 # A larger order need not quite contain a smaller one, as noise is positive only at the nodes.
 CEILING_SLACK = 3.0
+LOST = 12.0
+Fine = Bool[np.ndarray, " unit"]
+"""Whether the grid is fine enough for each unit."""
 
 
 class Found(NamedTuple):
@@ -45,6 +48,7 @@ class Search:
     merge: bool = True
 
     def __post_init__(self) -> None:
+        require_trials(self.trials)
         if self.starts < 1 or self.seed < 0:
             raise InputError("A fit needs at least one start, and a seed that is not negative.")
 
@@ -53,8 +57,7 @@ class Search:
             model.task, self.trials, self.by, self.per_subject, self.penalised, self.merge
         )
 
-    def run(self, model: Model) -> tuple[Found, bool]:
-        """The best fit, and whether its grid is fine enough."""
+    def run(self, model: Model) -> tuple[Found, Fine]:
         found = self.choose_orders(model) if model.open_orders else self.explore(model)
         return self.refine(self.polish(found.model, found.problem, found.points))
 
@@ -80,22 +83,23 @@ class Search:
             found.log_likelihood,
         )
 
-    def refine(self, found: Found, refit: bool = True) -> tuple[Found, bool]:
+    def refine(self, found: Found, refit: bool = True) -> tuple[Found, Fine]:
         """Double the grid until doing so again leaves the log-likelihood as it is."""
+        unit = found.problem.levels.unit_of_trial
         while found.model.task.refined() is not None:
             model = found.model.refined()
             problem = self.problem(model)
             coarse, fine = (each.pointwise(found.points) for each in (found.problem, problem))
             solved = np.isfinite(coarse) & np.isfinite(fine)
-            if abs(np.sum(fine[solved] - coarse[solved])) < GRID_ERROR_A_TRIAL * max(
-                len(fine), 200
-            ):
-                break
-            if model.refinements > MOST_REFINEMENTS:
-                return found, False
+            errors = np.bincount(unit, np.where(solved, fine, 0) - np.where(solved, coarse, 0))
+            # No grid is fine enough for a precision that grows without end.
+            lost = _lost(problem, found.points)
+            settled = _negligible(errors[~lost].sum(), np.sum(~lost[unit]))
+            if settled or model.refinements > MOST_REFINEMENTS:
+                return found, _negligible(errors, np.bincount(unit)) | (settled & ~lost)
             moved = found._replace(model=model, problem=problem)
             found = self.polish(model, problem, found.points) if refit else moved
-        return found, True
+        return found, np.ones(len(found.points), bool)
 
     def choose_orders(self, model: Model) -> Found:
         """The orders with the lowest BIC.
@@ -132,6 +136,17 @@ class Search:
         if best is top or np.isinf(ceiling):
             best = min(best, self.explore(largest, top.problem), key=lambda each: each.bic)
         return best
+
+
+def _negligible(error: Any, trials: Any) -> Any:
+    return np.abs(error) < GRID_ERROR_A_TRIAL * np.maximum(trials, 200)
+
+
+def _lost(problem: Problem, points: np.ndarray) -> Bool[np.ndarray, " unit"]:
+    """The units that have a parameter far on its way to infinity."""
+    own = problem.gather(points)
+    endless = np.isinf(np.where(own > 0, problem.bounds[:, 1], problem.bounds[:, 0]))
+    return problem.scatter(endless & (np.abs(own) > LOST)).sum(1) > 0
 
 
 def _found(model: Model, problem: Problem, optima: list) -> Found:

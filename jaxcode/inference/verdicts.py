@@ -15,10 +15,10 @@ from jaxcode.inference.identifiability import (
 from jaxcode.inference.levels import level_names
 from jaxcode.inference.problem import Problem
 from jaxcode.numerics.status import Status
-from jaxcode.parameters import bounds_of, parameters_of
 
 GAIN_LEFT = 1e-3
-FAR = 4.0
+FAR, AT_BOUND = 4.0, 7.0
+"""Distances from the start, in fitting coordinates."""
 
 
 class Verdict(NamedTuple):
@@ -31,11 +31,10 @@ class Verdict(NamedTuple):
 
 
 def judge(problem: Problem, points: np.ndarray, curvature: Curvature) -> list[Verdict]:
-    bounds = np.array([bounds_of(p.prior) for p in parameters_of(problem.task) for _ in p.labels])
     table = problem.levels.table
     everyone = (
         np.array(level_names(table), object),
-        bounds[table["slot"]],
+        problem.bounds,
         table["smoothing"].to_numpy(),
     )
     ends = np.cumsum(problem.sizes)
@@ -70,17 +69,21 @@ def _judge(
         habit = "There is one trial" if len(rows) == 1 else "Every response is the same"
         (notes if problem.penalised else failures).append(f"{habit}, so the data settle little.")
     for weakness in find_weaknesses(information):
-        first = weakness.involved[0]
+        first, far = weakness.involved[0], [i for i in weakness.involved if abs(point[i]) > FAR]
         limit = bounds[first, int(point[first] > 0)]
-        if not weakness.undetermined or abs(point[first]) < FAR:
+        if not weakness.undetermined or first not in far:
             notes.append(weakness.describe(names))
-        elif np.isfinite(limit):
+        elif np.isinf(limit) or len(far) > 1:
+            # Parameters that vanish together leave only their ratio, which is another model.
+            moving = f"{' and '.join(names[far[:3]])} {'run' if len(far) > 1 else 'runs'} away"
+            failures.append(
+                f"The fit has not converged: {moving}. Add the weak priors (--map), fix a "
+                "parameter, or try another model."
+            )
+        elif abs(point[first]) > AT_BOUND:
             notes.append(f"{names[first]} sits on its bound, {limit:g}.")
         else:
-            failures.append(
-                f"The fit has not converged: {names[first]} runs away. Fix it, or add the weak "
-                "priors (--map)."
-            )
+            notes.append(weakness.describe(names))
 
     null = np.zeros((size, 0)) if problem.penalised else null_space(information)
     root = root_of_inverse(hessian, null)

@@ -5,7 +5,7 @@ import pkgutil
 from typing import Any
 
 from jaxcode.data.tables import histogram_prior
-from jaxcode.data.trials import Trials
+from jaxcode.data.trials import Trials, require_trials
 from jaxcode.errors import InputError, listing
 from jaxcode.models.comparison import (
     constant,
@@ -48,13 +48,14 @@ def resolve(name: str, task: str) -> str:
     own = {name: recipe for name, recipe in RECIPES.items() if recipe.task == task}
     names = {recipe.alias or name: name for name, recipe in own.items()}
     if name not in own and name not in names:
-        raise InputError(f"The {task} task has no model '{name}'. It has {listing(names)}.")
+        fault = f"The {task} task has no model '{name}'" if name else "Name a model with --model"
+        raise InputError(f"{fault}. The task's models are {listing(names) or 'yet to be named'}.")
     return names.get(name, name)
 
 
 def for_trials(name: str, trials: Trials, /, **settings: Any) -> Model:
     """The model of this name, with the settings that these trials imply."""
-    name = resolve(name, trials.layout.task)
+    name = resolve(name, require_trials(trials).layout.task)
     if settings.get("prior") == "histogram":
         settings["prior"] = histogram_prior(trials)
     implied = {key: x for key, x in trials.facts.items() if key in RECIPES[name].settings}

@@ -155,6 +155,11 @@ class Model:
 
 
 def as_model(model: Model | AbstractTask) -> Model:
+    if not isinstance(model, Model | AbstractTask):
+        raise InputError(
+            f"A model is needed here, not a {type(model).__name__}. Build one with "
+            "models.for_trials(name, trials)."
+        )
     return model if isinstance(model, Model) else Model(model)
 
 
@@ -167,6 +172,8 @@ def describe_prior(prior: dist.Distribution) -> str:
 
 def build(name: str, /, *arguments: Any, **settings: Any) -> Model:
     recipe = RECIPES[name]
+    if any(isinstance(argument, Trials) for argument in arguments):
+        raise InputError(f"To build a model from trials, use models.for_trials('{name}', trials).")
     if unknown := set(settings) - set(recipe.settings):
         raise InputError(
             f"The model '{name}' has no setting {listing(sorted(unknown))}. It has "

@@ -10,7 +10,7 @@ from jaxcode.inference.comparing import Comparison
 from jaxcode.inference.selection import Selection
 from jaxcode.report.drawing import COLOURS, bars, panels, styled
 from jaxcode.report.page import SIMULATED, Page, Section
-from jaxcode.report.results import footer
+from jaxcode.report.results import footer, source
 
 
 @styled
@@ -51,7 +51,7 @@ def selection_findings(selection: Selection) -> list[str]:
 
 def findings(comparison: Comparison) -> list[str]:
     models, trials = comparison.models, next(iter(comparison.results.values())).trials
-    found = [SIMULATED] * trials.simulated + [f"Read {trials!r}"]
+    found = [SIMULATED] * trials.simulated
     if len(models) < 2:
         return found
     if "bic" in models:
@@ -79,8 +79,8 @@ def sections(comparison: Comparison) -> Iterator[Section]:
     models = comparison.models
     text = (
         "BIC charges each parameter the log of the number of trials that it affects. The held-out "
-        "score is the log-likelihood of trials left out of the fit; bars show the standard error "
-        "of its difference from the best."
+        "score is the log-likelihood of trials left out of fits of its own, by default one for "
+        "each subject. Bars show the standard error of its difference from the best."
     )
     if "orders_in_folds" in models:
         used = dict.fromkeys(" ".join(models["orders_in_folds"].dropna()).replace(";", "").split())
@@ -135,7 +135,7 @@ def comparison_page(comparison: Comparison) -> Page:
             f"{label}: {text}"
             for label, fit in comparison.results.items()
             if fit.converged
-            for text in fit.warnings[:1]
+            for text in fit.warnings[:3]
         ),
     ]
     return Page(
@@ -144,4 +144,5 @@ def comparison_page(comparison: Comparison) -> Page:
         shown,
         cautions,
         footer=footer(first),
+        source=source(first),
     )

@@ -10,6 +10,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from jaxcode.data.table import natural_order
+
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_PANELS = 12
@@ -17,6 +19,7 @@ Drawing = TypeVar("Drawing", bound=Callable)
 STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
+    "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "lines.linewidth": 1.4,
@@ -57,7 +60,9 @@ def panels(
 
 
 def palette(labels: Iterable[Any]) -> dict[Any, Any]:
-    distinct = list(dict.fromkeys(labels))
+    """Sorted, so that a label keeps its colour from one figure to the next."""
+    named = {str(label): label for label in labels}
+    distinct = [named[name] for name in natural_order(named)]
     ramp = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(distinct)))
     return dict(zip(distinct, COLOURS if len(distinct) <= len(COLOURS) else ramp, strict=False))
 
@@ -111,7 +116,8 @@ def use_scale(axes: Any, scale: str) -> None:
 
 def mark_stimuli(axes: Any, stimuli: np.ndarray, colour: Any = "0.5") -> None:
     """A low histogram along the bottom, to show where a curve rests on data."""
-    counts, edges = np.histogram(stimuli, 30)
+    spaced = np.geomspace if axes.get_xscale() == "log" else np.linspace
+    counts, edges = np.histogram(stimuli, spaced(stimuli.min(), stimuli.max(), 31))
     heights, place = 0.1 * counts / counts.max(), axes.get_xaxis_transform()
     axes.fill_between(
         edges, np.r_[heights, 0], step="post", transform=place, color=colour, alpha=0.2, lw=0

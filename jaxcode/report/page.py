@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxcode.files import replacing, write_csv
+from jaxcode.progress import working
 from jaxcode.report.drawing import styled
 
 MOST_ROWS = 60
@@ -33,7 +34,10 @@ class Section:
 
 @dataclasses.dataclass(frozen=True)
 class Page:
-    """`alarms` say why a result must not be used, and `cautions` what to distrust in it."""
+    """`alarms` say why a result must not be used, and `cautions` what to distrust in it.
+
+    `source` says what was read, and how.
+    """
 
     title: str
     findings: Sequence[str]
@@ -41,10 +45,12 @@ class Page:
     cautions: Sequence[str] = ()
     alarms: Sequence[str] = ()
     footer: str = ""
+    source: str = ""
 
     def __getitem__(self, name: str) -> Section:
         return {section.name: section for section in self.sections}[name]
 
+    @working("Drawing the report")
     def write(self, folder: str | os.PathLike) -> Path:
         """Write `report.html`, each figure as SVG and PDF, and each table as CSV."""
         folder, shown = Path(folder), []

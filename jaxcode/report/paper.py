@@ -22,7 +22,7 @@ from jaxcode.report.drawing import (
     styled,
 )
 from jaxcode.report.page import Page, Section
-from jaxcode.report.results import footer, large_noise, plot_curves
+from jaxcode.report.results import footer, large_noise, plot_curves, source
 
 DASHED, DOTTED = {"linestyle": "--"}, {"linestyle": ":"}
 
@@ -88,10 +88,10 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
     fit, tables = analysis.efficient, analysis.tables
     compared = {"observed": DOTS, "predicted": {}}
 
-    def drawn(name: str, title: str, text: str, *plot: Any, source: str = "") -> Section:
-        table = tables[source or name]
+    def drawn(name: str, title: str, text: str, *plot: Any, of: str = "") -> Section:
+        table = tables[of or name]
         figure = by_condition(table, *plot) if len(table) else None
-        return Section(name, title, text, figure, data=None if source else table)
+        return Section(name, title, text, figure, data=None if of else table)
 
     yield from comparisons.sections(analysis.comparison)
     text = f"Everything below describes '{fit.label}'. Standard errors are clustered by subject."
@@ -111,7 +111,7 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
     )
     text = "Efficient noise is the stimuli's own density to the power −1/(p + 1), scaled to match."
     plot = ("x", {"noise": {}, "efficient_noise": DASHED}, ("stimulus", "noise"), fit)
-    yield drawn("noise_and_prior", "Noise against the prior", text, *plot, source="implied_prior")
+    yield drawn("noise_and_prior", "Noise against the prior", text, *plot, of="implied_prior")
     plot = ("x", {"implied_prior": {}, "true_prior": DASHED}, ("stimulus", "density"), fit)
     section = drawn("implied_prior", "The implied prior", "The noise to the power −(p + 1).", *plot)
     yield _capped(section, 3 * tables["implied_prior"]["true_prior"].max())
@@ -154,5 +154,10 @@ def analysis_page(analysis: Analysis) -> Page:
     ]
     cautions += subjects.warnings[:1] * (not subjects.converged)
     return Page(
-        "Encoding and choice", findings, list(_sections(analysis)), cautions, footer=footer(fit)
+        "Encoding and choice",
+        findings,
+        list(_sections(analysis)),
+        cautions,
+        footer=footer(fit),
+        source=source(fit),
     )

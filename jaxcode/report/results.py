@@ -1,5 +1,6 @@
 """The page of one fit or one posterior."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxcode.inference.bayes.loo import loo_warnings
 from jaxcode.inference.bayes.posterior import Posterior
 from jaxcode.inference.levels import level_names
 from jaxcode.inference.results import Fit, Result
+from jaxcode.progress import working
 from jaxcode.report.drawing import (
     DOTS,
     legend,
@@ -30,6 +32,8 @@ from jaxcode.report.page import SIMULATED, Page, Section
 from jaxcode.tasks.comparison import Comparison
 
 OVER_TIME = ("precision", "value")
+GOOD, ROUGH = 0.85, 0.5
+"""The least shares of observed summaries that lie within the range of the simulated ones."""
 
 
 @styled
@@ -43,6 +47,7 @@ def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
     labels = condition_labels(result, trials) if result.model else np.full(len(trials), "")
     for own, name in zip(axes, names, strict=False):
         table = curves[curves["curve"] == name]
+        table = table if name in OVER_TIME else _where_shown(table, result)
         if name not in ("bias", "value") and (table["value"] >= 0).all():
             table = table.assign(lower=table["lower"].clip(lower=0))
         if (table["subject"] != "").any():
@@ -53,11 +58,20 @@ def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
         _frame_values(own, table["value"])
         own.set(xlabel="time" if name in OVER_TIME else "stimulus", ylabel=name)
         if name not in OVER_TIME:
+            use_scale(own, trials.layout.scale)
             for label in pd.unique(labels)[:8]:
                 mark_stimuli(own, trials[labels == label].stimuli, colours.get(label, "0.5"))
-            use_scale(own, trials.layout.scale)
     legend(figure, colours)
     return figure
+
+
+def _where_shown(table: pd.DataFrame, result: Result) -> pd.DataFrame:
+    """An estimation's space also covers wild responses, where no stimulus informs a curve."""
+    trials = result.trials
+    if trials.layout.task != "estimation" or trials.layout.period:
+        return table
+    inside = table[table["x"].between(trials.stimuli.min(), trials.stimuli.max())]
+    return inside if inside["x"].nunique() > 5 else table
 
 
 def _frame_values(axes: Any, values: pd.Series) -> None:
@@ -113,24 +127,21 @@ def plot_chains(posterior: Posterior) -> Figure:
     return figure
 
 
+def _share_inside(checks: pd.DataFrame) -> float:
+    return float(checks["observed"].between(checks["lower"], checks["upper"]).mean())
+
+
 def goodness(checks: pd.DataFrame) -> str:
-    inside = checks["observed"].between(checks["lower"], checks["upper"])
-    first = checks[(checks["check"] == checks["check"][0]) & (checks["axis"] == checks["axis"][0])]
-    worst = first.loc[(first["observed"] - first["predicted"]).abs().idxmax()]
-    verdict = (
-        "The model reproduces the data well"
-        if inside.mean() >= 0.85
-        else (
-            "The model follows the data only roughly"
-            if inside.mean() >= 0.5
-            else "The model misses the data systematically"
-        )
-    )
+    share, gap = _share_inside(checks), (checks["observed"] - checks["predicted"]).abs()
+    worst = checks.loc[(gap / (checks["upper"] - checks["lower"] + gap.mean())).fillna(0).idxmax()]
+    verdict = "misses the data systematically"
+    if share >= ROUGH:
+        verdict = "reproduces the data well" if share >= GOOD else "follows the data only roughly"
     where = ", ".join(filter(None, [f"{worst['axis']} {worst['x']:.3g}", worst["condition"]]))
     return (
-        f"{verdict}: {inside.sum()} of {len(checks)} observed summaries lie within the 95% range "
-        f"of its simulations. The largest gap in {worst['check']} is {worst['observed']:.3g} "
-        f"observed against {worst['predicted']:.3g} predicted, at {where}."
+        f"The model {verdict}: {share * len(checks):.0f} of {len(checks)} observed summaries lie "
+        f"within the 95% range of its simulations. The clearest gap is in {worst['check']}: "
+        f"{worst['observed']:.3g} observed against {worst['predicted']:.3g} predicted, at {where}."
     )
 
 
@@ -153,38 +164,30 @@ def footer(result: Result) -> str:
     )
 
 
+def source(result: Result) -> str:
+    options = str(result.trials.layout)
+    return f"Read {result.trials!r}" + f" Options: {options}" * bool(options)
+
+
+@working("Checking the result")
 def result_page(
     result: Result, prior: Posterior | None = None, loo: pd.DataFrame | None = None
 ) -> Page:
     """`prior` is the result of `sample_prior`, and `loo` that of `loo`."""
-    findings = [SIMULATED] * result.trials.simulated + [
-        f"Read {result.trials!r}",
-        result.headline + ".",
-    ]
+    findings = [SIMULATED] * result.trials.simulated + [result.headline + "."]
     cautions, sections = [*result.warnings] * result.converged, list(_estimates(result))
     if result.model is not None and np.isfinite(result.log_likelihood):
         cautions += large_noise(result)
-        for name, source in {"checks": result, "prior_checks": prior}.items():
-            try:
-                checks = predictive_checks(source) if source else None
-            except InputError as error:
-                cautions.append(f"The {name.replace('_', ' ')} could not be simulated. {error}")
-                continue
-            if checks is not None:
-                findings += [goodness(checks)] * (source is result)
-                title = (
-                    "Observed and predicted"
-                    if source is result
-                    else "What the priors alone predict"
-                )
-                text = "Bands hold 95% of the same summary in 100 simulations of these trials."
-                accuracy = checks[checks["check"] == "accuracy"].rename(columns={"x": "set_size"})
-                shown = (
-                    accuracy.drop(columns=["check", "axis"])
-                    if len(accuracy) and source is result
-                    else None
-                )
-                sections.append(Section(name, title, text, plot_checks(checks), shown, checks))
+        try:
+            checks = predictive_checks(result)
+            (findings if _share_inside(checks) >= ROUGH else cautions).append(goodness(checks))
+            sections.append(_checks("checks", "Observed and predicted", checks))
+            if prior:
+                title = "What the priors alone predict"
+                section = _checks("prior_checks", title, predictive_checks(prior))
+                sections.append(dataclasses.replace(section, table=None))
+        except InputError as error:
+            cautions.append(f"A predictive check could not be simulated. {error}")
         sections += _observer(result, cautions)
     if loo is not None:
         se = loo["elpd"].std() * np.sqrt(len(loo))
@@ -193,7 +196,22 @@ def result_page(
     sections += _details(result)
     alarms = () if result.converged else result.warnings
     kind = "Posterior" if isinstance(result, Posterior) else "Fit"
-    return Page(f"{kind} of {result.label}", findings, sections, cautions, alarms, footer(result))
+    return Page(
+        f"{kind} of {result.label}",
+        findings,
+        sections,
+        cautions,
+        alarms,
+        footer(result),
+        source(result),
+    )
+
+
+def _checks(name: str, title: str, checks: pd.DataFrame) -> Section:
+    text = "Bands hold 95% of the same summary in 100 simulations of these trials."
+    accuracy = checks.query("check == 'accuracy' and axis == 'set size'")
+    shown = accuracy.rename(columns={"x": "set_size"}).drop(columns=["check", "axis"])
+    return Section(name, title, text, plot_checks(checks), shown if len(shown) else None, checks)
 
 
 def _estimates(result: Result) -> Iterator[Section]:
@@ -213,22 +231,26 @@ def _estimates(result: Result) -> Iterator[Section]:
             "parameters", "Parameters", text + ", clustered by subject" * pooled + ".", None, table
         )
     if len(result.curves) and np.isfinite(result.curves["value"]).all():
-        text = (
-            "With 95% bands, except for single subjects. Low histograms show where the stimuli lie."
-        )
+        text = "Bands, where the data determine them, are 95% intervals."
+        text = "A line for each subject." if getattr(result, "per_subject", False) else text
+        if not result.curves["curve"].isin(OVER_TIME).all():
+            text += " Low histograms show where the stimuli lie."
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
 
 
 def _observer(result: Result, cautions: list[str]) -> Iterator[Section]:
-    if not observers_of(result.task):
+    if not (result.converged and observers_of(result.task)):
         return
     try:
         profile = observer_profile(result)
     except InputError as error:
         cautions.append(str(error))
         return
-    text = "At the longest exposure. Repulsion is the bias of the same encoder under a flat prior."
-    figure = plot_profile(profile, result.trials.layout.scale)
+    text = (
+        "At the longest exposure. Repulsion is the bias of the same encoder under a flat prior. "
+        "Precision is relative to the whole stimulus space, so across studies compare these curves."
+    )
+    figure = plot_profile(_where_shown(profile, result), result.trials.layout.scale)
     yield Section("observer", "The observer", text, figure, data=profile)
 
 

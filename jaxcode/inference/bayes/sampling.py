@@ -10,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.infer import Predictive
 
-from jaxcode.data.trials import Trials
+from jaxcode.data.trials import Trials, require_trials
 from jaxcode.errors import InputError
 from jaxcode.inference.bayes.chains import STRETCH
 from jaxcode.inference.bayes.diagnostics import mixing, well_mixed
@@ -25,7 +25,7 @@ from jaxcode.inference.problem import Problem
 from jaxcode.inference.search import MOST_REFINEMENTS, Found, Search
 from jaxcode.models.model import Model, as_model, describe_prior
 from jaxcode.parameters import parameters_of
-from jaxcode.progress import track
+from jaxcode.progress import track, working
 from jaxcode.tasks.task import AbstractTask
 
 MOST_RETRIES = 4
@@ -58,7 +58,8 @@ def sample(
         raise InputError("Sampling needs a chain, ten draws, and a target_accept between 0 and 1.")
     model, max_draws = as_model(model), max(draws, max_draws)
     search = _search(model, trials, by, seed)
-    pooled = search.choose_orders(model) if model.open_orders else search.explore(model)
+    with working("Finding a start"):
+        pooled = search.choose_orders(model) if model.open_orders else search.explore(model)
     if pooled.model.orders:
         pooled = search.refit(pooled, pooled.model.sharing(2))
     subjects, hierarchy = _hierarchy(search, pooled, shared, spread_prior)
@@ -185,7 +186,7 @@ def _unfitted(
 
 def _search(model: Model, trials: Trials, by: By, seed: int) -> Search:
     """Groups of different people share no parameter."""
-    splits = resolve_splits(model.task, trials, by)
+    splits = resolve_splits(model.task, require_trials(trials), by)
     free = {p.name for p in parameters_of(model.task) if p.free.any()}
     if not free:
         raise InputError("Every parameter is fixed, so there is nothing to sample.")
