@@ -1,7 +1,7 @@
 """Predictive checks: one summary, applied alike to the responses and to simulations of them."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,14 +9,14 @@ import pandas as pd
 from jaxcode.analysis.conditions import binned, condition_labels
 from jaxcode.data.comparison import difference
 from jaxcode.data.trials import Trials
-from jaxcode.inference.predicting import replicate
+from jaxcode.inference.predicting import bind, draw_responses
 from jaxcode.inference.results import Result
 
 MATCH = 1 - 1e-9
 
 
 class Check(NamedTuple):
-    """The mean of `value` over the trials that share a `series` and an `x`, where it is not NaN."""
+    """The mean of `value` over the trials that share a `series` and an `x`."""
 
     name: str
     axis: str
@@ -28,29 +28,39 @@ class Check(NamedTuple):
 def predictive_checks(result: Result, count: int = 100, seed: int = 0) -> pd.DataFrame:
     """Observed summaries by condition, with the mean and 95% range of `count` simulated ones."""
     trials = result.trials
-    responses = np.vstack([trials.response, replicate(result, trials, count, seed)])
-    return _summaries(trials, responses, condition_labels(result, trials))
+    task, levels, values = bind(result, trials, count)
+    simulated = draw_responses(task, trials, levels, values, count, seed)
+    return _summaries(trials, simulated, condition_labels(result, trials))
 
 
 def observed_summaries(trials: Trials) -> pd.DataFrame:
     """The same table for trials alone, with the observed values standing in for the predicted."""
-    return _summaries(trials, np.vstack([trials.response] * 2), trials.condition(*trials.groups))
+    return _summaries(trials, [trials.response], trials.condition(*trials.groups))
 
 
-def _summaries(trials: Trials, responses: np.ndarray, conditions: np.ndarray) -> pd.DataFrame:
-    tables = []
-    for check in CHECKS.get(trials.layout.task, _custom)(trials):
-        labels = pd.Series(conditions + ", " + check.series).str.strip(", ").to_numpy()
-        means = pd.DataFrame(check.value(responses).T).groupby([labels, check.x]).mean().dropna()
-        lower, upper = np.quantile(means.iloc[:, 1:], [0.025, 0.975], axis=1)
-        table = means.index.to_frame(index=False, name=["condition", "x"]).assign(
-            observed=means[0].to_numpy(),
-            predicted=means.iloc[:, 1:].mean(axis=1).to_numpy(),
-            lower=lower,
-            upper=upper,
+def _summaries(trials: Trials, simulated: Iterable[np.ndarray], conditions: Any) -> pd.DataFrame:
+    """Each simulation is summarised as it comes, so memory does not grow with their number."""
+    checks = list(CHECKS.get(trials.layout.task, _custom)(trials))
+    tables, rows = [], []
+    for check in checks:
+        labels = pd.Series(conditions + ", " + check.series).str.strip(", ")
+        groups = pd.DataFrame({"condition": labels, "x": check.x}).groupby(["condition", "x"])
+        rows.append(groups.ngroup().to_numpy())
+        tables.append(
+            groups.size().reset_index(name="trials").assign(check=check.name, axis=check.axis)
         )
-        tables.append(table.assign(check=check.name, axis=check.axis))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    counts = table.pop("trials").to_numpy()
+
+    def means(responses: np.ndarray) -> np.ndarray:
+        pairs = zip(checks, rows, strict=True)
+        return np.concatenate([np.bincount(own, c.value(responses)) for c, own in pairs]) / counts
+
+    found = np.array(list(map(means, simulated)))
+    lower, upper = np.quantile(found, [0.025, 0.975], axis=0)
+    return table.assign(
+        observed=means(trials.response), predicted=found.mean(0), lower=lower, upper=upper
+    )
 
 
 def _times(trials: Trials) -> np.ndarray | str:

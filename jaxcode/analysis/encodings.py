@@ -67,7 +67,8 @@ def implied_prior(result: Result) -> pd.DataFrame:
 
 def typical_noise(result: Result) -> float:
     """The median noise of the stimuli shown, as a share of the range."""
-    parts = [moments(t, own.stimuli).variance for _, t, own in conditions_of(result, result.trials)]
+    some = result.trials.thinned(20_000)
+    parts = [moments(task, own.stimuli).variance for _, task, own in conditions_of(result, some)]
     return float(np.sqrt(np.median(np.concatenate(parts))) / np.ptp(result.trials.range))
 
 

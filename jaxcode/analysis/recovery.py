@@ -189,9 +189,8 @@ def stack_runs(trials: Trials, responses: np.ndarray) -> Trials:
 
 def _batch(truth: _Subject, fitted: list[_Subject], runs: int, priors: bool, seed: int) -> Arrays:
     task, levels, values = truth.truth()
-    stacked = stack_runs(
-        truth.trials, draw_responses(task, truth.trials, levels, values[None], runs, seed)
-    )
+    responses = draw_responses(task, truth.trials, levels, values[None], runs, seed)
+    stacked = stack_runs(truth.trials, np.array(list(responses)))
     fits: list[Fit] = []
     for each in fitted:
         search = Search(stacked, each.splits, True, priors, STARTS, seed, merge=False)

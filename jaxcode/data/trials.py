@@ -172,6 +172,10 @@ class Trials:
                     f"model's range, {low:g} to {high:g}."
                 )
 
+    def thinned(self, most: int) -> "Trials":
+        """Evenly spaced trials, for a summary that more of them would not change."""
+        return self[np.unique(np.linspace(0, len(self) - 1, most).astype(int))]
+
     def grouped_by(self, *columns: str) -> "Trials":
         return dataclasses.replace(self, groups=columns)
 

@@ -29,7 +29,8 @@ def measure(
     response: Float[np.ndarray, "block trial"] | None = None,
 ) -> Curvature:
     """Without `second_order` the gradient and the Hessian are left at zero."""
-    blocks, position, unit = problem.blocks, problem.position, problem.unit_of_block
+    blocks, unit = problem.blocks, problem.unit_of_block
+    position = problem.position[:, problem.density.moving]
     response = blocks.response if response is None else response
     inputs = (blocks.features, response, problem.weights, problem.prior_share)
     found = _measure(problem.density, (problem.coordinates(points), *inputs), second_order)
@@ -61,20 +62,20 @@ def _measure(density: Density, blocks: tuple[Any, ...], second_order: bool) -> t
     def one(block: tuple[Any, ...]) -> tuple[Array, ...]:
         coordinates, features, response, weights, prior_share = block
 
-        def loss(coordinates: Array) -> tuple[Array, tuple[Array, Array]]:
-            values, log_prior = density.constrain(coordinates)
+        def loss(moving: Array) -> tuple[Array, tuple[Array, Array]]:
+            values, log_prior = density.constrain(coordinates.at[density.moving].set(moving))
             pointwise, status = density.pointwise(values, features, response)
             log_density = weighted_sum(weights, pointwise) + weighted_sum(prior_share, log_prior)
             return -log_density, (pointwise, status)
 
-        def slopes(coordinates: Array) -> Any:
+        def slopes(moving: Array) -> Any:
             if second_order:
-                gradient, (pointwise, status) = jax.grad(loss, has_aux=True)(coordinates)
+                gradient, (pointwise, status) = jax.grad(loss, has_aux=True)(moving)
             else:
-                gradient, (pointwise, status) = 0 * coordinates, loss(coordinates)[1]
+                gradient, (pointwise, status) = 0 * moving, loss(moving)[1]
             return (gradient, pointwise), (gradient, pointwise, status)
 
-        (hessian, scores), found = jax.jacfwd(slopes, has_aux=True)(coordinates)
+        (hessian, scores), found = jax.jacfwd(slopes, has_aux=True)(coordinates[density.moving])
         return found[1], found[2], scores, found[0], hessian
 
     return jax.lax.map(one, blocks)

@@ -5,6 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxcode.devices import place
@@ -22,6 +23,12 @@ class Density(eqx.Module):
     def __init__(self, task: AbstractTask):
         self.varies = tuple(p.varies for p in parameters_of(task))
         self.task = place(task, by_lane=False)
+
+    @property
+    def moving(self) -> Int[np.ndarray, " slot"]:
+        """The slots that derivatives are taken in."""
+        sizes = [np.size(p.value) for p in parameters_of(self.task)]
+        return np.flatnonzero(np.repeat(self.varies, sizes))
 
     def at(self, values: Float[Array, " slot"]) -> AbstractTask:
         """The task with these natural values. Fixed parameters stay out of every derivative."""

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcode.data.trials import Trials, require_trials
 from jaxcode.errors import InputError
-from jaxcode.inference.blocks import Blocks, map_blocks, pack
+from jaxcode.inference.blocks import map_blocks, pack
 from jaxcode.inference.density import Density
 from jaxcode.inference.levels import By, Levels, find_levels, resolve_splits
 from jaxcode.inference.results import Result
@@ -22,6 +22,7 @@ from jaxcode.tasks.task import AbstractTask
 
 Source = Result | Model | AbstractTask
 DRAWS = 200
+SETS_A_SOLVE = 20
 GRID_ERROR = 0.005
 
 
@@ -112,28 +113,28 @@ def simulate(
     task, levels, values = bind(source, trials, DRAWS, parameters, by)
     # A posterior has many sets of values, and the seed picks one.
     values = values[[np.random.default_rng(seed).integers(len(values))]]
-    return trials.with_response(draw_responses(task, trials, levels, values, 1, seed)[0])
+    return trials.with_response(next(draw_responses(task, trials, levels, values, 1, seed)))
 
 
 def replicate(source: Source, trials: Trials | None = None, count: int = 100, seed: int = 0) -> Any:
     """`count` simulated sets of responses, as an array with a row for each."""
     trials = trials_of(source, trials)
     task, levels, values = bind(source, trials, count)
-    return draw_responses(task, trials, levels, values, count, seed)
+    return np.array(list(draw_responses(task, trials, levels, values, count, seed)))
 
 
 def draw_responses(
     task: AbstractTask, trials: Trials, levels: Levels, values: np.ndarray, count: int, seed: int
-) -> Float[np.ndarray, "replicate trial"]:
-    blocks: Blocks = pack(task, trials, levels.cell_of_trial, merge=False)
+) -> Iterator[Float[np.ndarray, " trial"]]:
+    """`count` sets of responses, from each draw of values in turn."""
+    blocks = pack(task, trials, levels.cell_of_trial, merge=False)
     density, data = Density(task), jax.device_put((blocks.features, blocks.response))
-    responses = []
-    for number in range(count):
-        own = values[number % len(values)][blocks.cell]
-        drawn, status = _sample(density, (own, *data), seed, number)
+    together = min(count, SETS_A_SOLVE) if len(values) == 1 else 1
+    for first in range(0, count, together):
+        own = values[first % len(values)][blocks.cell]
+        drawn, status = _sample(density, (own, *data), seed, first + np.arange(together))
         require_solved(status)
-        responses.append(blocks.unpack(drawn))
-    return np.array(responses, float)
+        yield from blocks.unpack(drawn).T[: count - first].astype(float)
 
 
 def trials_of(source: Source, trials: Trials | None) -> Trials:
@@ -159,10 +160,13 @@ def _evaluate(density: Density, blocks: tuple[Any, Any, Any]) -> tuple[Array, Ar
 
 
 @jax.jit
-def _sample(density: Density, blocks: tuple[Any, Any, Any], seed: int, number: int) -> Any:
+def _sample(density: Density, blocks: tuple[Any, Any, Any], seed: int, numbers: Array) -> Any:
     def one(block: tuple[Any, Any, PRNGKeyArray]) -> tuple[Array, Array]:
         responses, status = density.respond(*block[:2])
-        return responses.sample(block[2]), status.max()
+        return jax.vmap(lambda key: responses.sample(key), out_axes=1)(block[2]), status.max()
 
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), len(blocks[0]))
+    def keys_of(number: Array) -> PRNGKeyArray:
+        return jax.random.split(jax.random.fold_in(jax.random.key(seed), number), len(blocks[0]))
+
+    keys = jax.vmap(keys_of, out_axes=1)(numbers)
     return map_blocks(one, (*blocks[:2], keys), blocks[2].shape[1], density.task)

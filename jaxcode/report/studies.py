@@ -107,7 +107,7 @@ def sensitivity_page(
     trials, names = result.trials, list(result.curves["curve"].unique())
     information = identifiability(result, spread=spread, seed=seed)
     wanted = [_target(information, name, se) for name, se in (targets or {}).items()]
-    some = trials[np.unique(np.linspace(0, len(trials) - 1, MOST_TRIALS).astype(int))]
+    some = trials.thinned(MOST_TRIALS)
     ranking = global_sensitivity(result, output, some, points=points, seed=seed)
     over = "the priors" if ranking["bound"].iloc[0] else "the posterior"
     findings = [SIMULATED] * trials.simulated + [
