@@ -55,21 +55,24 @@ def commands(folder):
 
 
 def functions(folder):
-    found = {}
+    found, made = {}, {}
     for shape in SIZES.values():
         model, trials, by = case("comparison", *shape)
         trials.to_frame().to_csv(folder / "t.csv", index=False)
-        for name, call in _calls(model, trials, by, folder):
-            found.setdefault(name, []).extend(timed(call)[1] for _ in range(2))
+        for name, call in _calls(model, trials, by, folder, made):
+            results, seconds = zip(*(timed(call) for _ in range(2)), strict=True)
+            made[name] = results[0]
+            found.setdefault(name, []).extend(seconds)
     table("Function", "Small: first s", "Small: later s", "Large: first s", "Large: later s")
     for name, seconds in found.items():
         row(name, *(f"{each:.2f}" for each in seconds))
 
 
-def _calls(model, trials, by, folder):
+def _calls(model, trials, by, folder, made):
+    """`made` holds the results of the calls so far."""
     yield "read_trials", lambda: jc.read_trials(folder / "t.csv")
     yield "fit", lambda: jc.fit(model, trials, by)
-    fit = jc.fit(model, trials, by)
+    fit = made["fit"]
     yield "cross_validate", lambda: jc.cross_validate(model, trials, by)
     yield "sample_prior", lambda: jc.sample_prior(model, trials, by)
     yield "save", lambda: jc.save(fit, folder / "r.nc")
@@ -82,6 +85,12 @@ def _calls(model, trials, by, folder):
         *("local_sensitivity", "stimulus_sensitivity", "global_sensitivity"),
     ):
         yield name, lambda name=name: getattr(jc.analysis, name)(fit)
+    yield "recover, 4 runs", lambda: jc.analysis.recover(fit, runs=4)
+    yield "sample", lambda: jc.sample(model, trials, by)
+    yield "loo", lambda: jc.loo(made["sample"])
+    yield "plan", lambda: jc.analysis.plan(made["identifiability"])
+    yield "compare", lambda: jc.compare({"one": fit, "other": fit})
+    yield "select", lambda: jc.select(made["compare"].evidence)
     yield "result_page", lambda: jc.report.result_page(fit).write(folder / "page")
 
 

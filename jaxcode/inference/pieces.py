@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,13 @@ class Pieces:
         """Tie the folder to one run, and refuse a folder that holds another's pieces."""
         if self.folder is None:
             return
-        mark = hashlib.sha256(repr(identity()).encode()).hexdigest()
+        mark = hashlib.sha256(repr((version("jaxcode"), identity())).encode()).hexdigest()
         file = Path(self.folder, "run.sha256")
         if file.exists() and file.read_text() != mark:
             raise InputError(
-                f"{self.folder} holds pieces of a run with other data, settings or model parts, so "
-                "this run cannot resume from it. Name another folder, or delete that one."
+                f"{self.folder} holds pieces of a run with other data, settings or model parts, or "
+                "by another release, so this run cannot resume from it. Name another folder, or "
+                "delete that one."
             )
         file.parent.mkdir(parents=True, exist_ok=True)
         with replacing(file) as draft:
