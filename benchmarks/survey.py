@@ -11,7 +11,7 @@ import jaxcode as jc
 from benchmarks.cases import OPTIONS, case
 from benchmarks.common import process, row, table, timed
 
-SIZES = {"small": (5, 174), "large": (331, 446)}
+SIZES = {"small": (5, 174), "large": (371, 398)}
 """Subjects, and trials for each. The large input is ten times the built-in experiment."""
 COMMANDS = {
     "analyze": "analyze {data}",
@@ -69,7 +69,7 @@ def functions(folder):
 
 
 def _calls(model, trials, by, folder, made):
-    """`made` holds the results of the calls so far."""
+    """`made` holds the results so far. Long studies are timed as commands."""
     yield "read_trials", lambda: jc.read_trials(folder / "t.csv")
     yield "fit", lambda: jc.fit(model, trials, by)
     fit = made["fit"]
@@ -85,9 +85,7 @@ def _calls(model, trials, by, folder, made):
         *("local_sensitivity", "stimulus_sensitivity", "global_sensitivity"),
     ):
         yield name, lambda name=name: getattr(jc.analysis, name)(fit)
-    yield "recover, 4 runs", lambda: jc.analysis.recover(fit, runs=4)
-    yield "sample", lambda: jc.sample(model, trials, by)
-    yield "loo", lambda: jc.loo(made["sample"])
+    yield "loo", lambda: jc.loo(made["sample_prior"])
     yield "plan", lambda: jc.analysis.plan(made["identifiability"])
     yield "compare", lambda: jc.compare({"one": fit, "other": fit})
     yield "select", lambda: jc.select(made["compare"].evidence)

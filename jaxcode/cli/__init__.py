@@ -51,7 +51,7 @@ def launch(
         function, arguments, _ = app.parse_args(tokens)
     finally:
         app.config = []
-    if function in COMMANDS:
+    if function in COMMANDS and function is not fitting.select:
         set_up(device, float32)
     return function(*arguments.args, **arguments.kwargs)
 

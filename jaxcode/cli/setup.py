@@ -1,6 +1,8 @@
 """Settings that must be made before JAX first computes."""
 
+import atexit
 import contextlib
+import gc
 import os
 
 import platformdirs
@@ -15,6 +17,9 @@ def set_up(device: str | None, float32: bool) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
     # The matrices are tiny, and idle BLAS threads would spin on the cores that the fits need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing and tracing make millions of lasting objects, not worth visiting often.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     import jax
 
     from jaxcode import runtime as runtime

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-import scipy.special
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcode.data.trials import Trials, require_trials
@@ -78,11 +77,15 @@ def predict(source: Source, trials: Trials | None = None, draws: int = DRAWS) ->
     """
     trials = trials_of(source, trials)
     task, levels, values = bind(source, trials, draws)
-    means, pointwise = zip(*evaluate(task, trials, levels, values), strict=True)
-    log_likelihood = scipy.special.logsumexp(pointwise, axis=0) - np.log(len(values))
-    return pd.DataFrame(
-        {"predicted": task.average(np.array(means)), "log_likelihood": log_likelihood}
-    )
+    total = np.full(len(trials), -np.inf)
+
+    def means() -> Iterator[np.ndarray]:
+        for mean, pointwise in evaluate(task, trials, levels, values):
+            np.logaddexp(total, pointwise, out=total)
+            yield mean
+
+    predicted = task.average(means())
+    return pd.DataFrame({"predicted": predicted, "log_likelihood": total - np.log(len(values))})
 
 
 def evaluate(

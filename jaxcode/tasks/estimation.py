@@ -1,14 +1,13 @@
 """Reproducing or naming a stimulus, with an exact observer."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.stats
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcode.data.trials import Trials
@@ -16,7 +15,7 @@ from jaxcode.numerics.mixtures import log_sum_exp, with_lapse
 from jaxcode.observers.curves import observer_curves
 from jaxcode.observers.decoders import midpoints
 from jaxcode.observers.exact import Mixture, Observer
-from jaxcode.observers.spaces import AbstractSpace, Circle, Interval
+from jaxcode.observers.spaces import TURN, AbstractSpace, Circle, Interval
 from jaxcode.parameters import Parameter, value_of
 from jaxcode.tasks.task import AbstractTask, Batching, Curves
 
@@ -104,11 +103,12 @@ class Estimation(AbstractTask):
     def refined(self) -> Self:
         return dataclasses.replace(self, observer=self.observer.refined())
 
-    def average(self, means: Float[np.ndarray, "draw trial"]) -> Float[np.ndarray, " trial"]:
-        space = self.observer.space
-        if isinstance(space, Circle):
-            return scipy.stats.circmean(means, space.high, space.low, axis=0)
-        return means.mean(0)
+    def average(self, means: Iterable[np.ndarray]) -> Float[np.ndarray, " trial"]:
+        space: Any = self.observer.space
+        if not isinstance(space, Circle):
+            return super().average(means)
+        resultant = super().average(np.exp(1j * TURN * space.to_unit(x)) for x in means)
+        return np.asarray(space.from_unit(np.angle(resultant) / TURN % 1))
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Estimates, Array]:
         observer, space = self.observer.in_context(features["context"][0]), self.observer.space

@@ -1,7 +1,7 @@
 """What a task supplies. Fitting, prediction and saving are written once against it."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import equinox as eqx
@@ -75,9 +75,12 @@ class AbstractTask(eqx.Module):
         """A cheaper version that is nearly right, to guide the sampler's paths."""
         return None
 
-    def average(self, means: Float[np.ndarray, "draw trial"]) -> Float[np.ndarray, " trial"]:
-        """One prediction from those of many posterior draws."""
-        return means.mean(0)
+    def average(self, means: Iterable[np.ndarray]) -> Float[np.ndarray, " trial"]:
+        """One prediction from those of many posterior draws, which come one at a time."""
+        total = count = 0
+        for mean in means:
+            total, count = total + mean, count + 1
+        return np.divide(total, count)
 
     def adapt(self, trials: Trials) -> Self:
         """Settle whatever depends on the design, before a fit. Responses must not be read."""

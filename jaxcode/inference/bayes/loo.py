@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base.array import array_stats
 from jaxtyping import Array, Float
 from scipy.special import logsumexp
 
@@ -40,6 +39,9 @@ def _pointwise(density: Density, values: Array, features: Any, response: Array) 
 
 def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
     """Each trial's expected log predictive density. One with `pareto_k` above 0.7 is unreliable."""
+    # Imported late, because it is slow to load and a fit's report needs none of it.
+    from arviz_stats.base.array import array_stats
+
     table: Float[np.ndarray, "trial 2"] = np.empty((len(posterior.trials), 2))
     for rows, pointwise in _chunks(posterior, draws):
         # A trial that every draw predicts alike has no tail to fit.
