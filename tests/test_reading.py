@@ -193,3 +193,9 @@ def test_values_for_one_column_are_alternatives(experiment):
     trials = jc.read_trials(experiment.to_frame(), where=rules)
     assert trials.subjects == ["1", "3"]
     assert "uniform" not in trials.condition("prior")
+
+
+def test_a_row_of_totals_is_no_subject():
+    frame = pd.DataFrame({"subject": ["a", "b", "Total"], "one": [-1, -2, -3], "two": [-2, -2, -4]})
+    with pytest.raises(jc.InputError, match="row 3: 'Total' looks like a row of totals"):
+        jc.read_evidence(frame)

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Shaped
 from jaxcode.errors import InputError, listing
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "none", "null", "<na>")
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 LARGEST_NUMBER = 1e30
 
 
@@ -119,6 +120,9 @@ class Table:
         self.refuse(column, blank[positions], "is blank, but every trial needs a value here")
         reason = "differs only in letter case from another label; spell them alike or apart"
         self.refuse(column, folded.duplicated()[positions], reason)
+        if len(distinct) > 1:
+            alone = folded.isin(SUMMARIES) & (np.bincount(positions) == 1)
+            self.refuse(column, alone[positions], "looks like a row of totals; delete or rename it")
         return distinct.to_numpy(object)[positions]
 
     def numbers(self, column: str) -> Float[np.ndarray, " row"]:
