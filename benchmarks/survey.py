@@ -11,7 +11,7 @@ import jaxcode as jc
 from benchmarks.cases import OPTIONS, case
 from benchmarks.common import process, row, table, timed
 
-SIZES = {"small": (5, 174), "large": (371, 398)}
+SIZES = {"small": (5, 174), "large": (331, 446)}
 """Subjects, and trials for each. The large input is ten times the built-in experiment."""
 COMMANDS = {
     "analyze": "analyze {data}",

@@ -1,4 +1,5 @@
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from helpers import assert_derivatives_match_differences, assert_recovered, search_design
@@ -95,3 +96,14 @@ def test_a_failed_solve_fails_the_fit():
     fit = jc.fit(jc.models.for_trials("search", trials, max_steps=2), trials, starts=1)
     assert not fit.converged
     assert "step budget" in fit.warnings[0]
+
+
+@pytest.mark.slow
+def test_proposals_that_the_solver_cannot_finish_are_rejected_and_counted():
+    design = search_design(60, subjects=2)
+    model = jc.models.for_trials("search", design, max_steps=40, tolerance=1e-3)
+    model = model.fix(alpha=2, temperature=0.15, lapse=0.03).with_priors(beta=dist.LogNormal(5, 6))
+    found = jc.sample(model, jc.simulate(model, design), draws=50, max_draws=50)
+    assert found.checks["failed_solves"] > 0
+    assert np.isfinite(found.tree["sample_stats/energy"]).all()
+    assert not found.converged

@@ -40,7 +40,7 @@ class Blocks:
     def unpack(self, packed: Any) -> np.ndarray:
         """Values by block and place, back in the trials' order."""
         packed = np.asarray(packed)
-        return packed.reshape(-1, *packed.shape[2:])[self.place]
+        return packed[np.divmod(self.place, self.size)]
 
 
 def pack(

@@ -86,9 +86,9 @@ def _chain(shared: tuple[Target, Geometry, Plan], lane: tuple[Array, Array]) -> 
             lambda: jump(followed, geometry.sketch, last, JUMPS * (turn > 0), first),
         )
         found, excess = target.correct(geometry.sketch, last, excess, found, second)
-        tuning = optax.tree.where(
-            odd, tune(plan.acceptance - found.acceptance_rate, tuning), tuning
-        )
+        # Unrounded, this feedback would magnify the last digits, in which devices differ.
+        shortfall = plan.acceptance - jnp.round(found.acceptance_rate, 3)
+        tuning = optax.tree.where(odd, tune(shortfall, tuning), tuning)
         step_size = jnp.where(tuned & odd, jnp.exp(tuning[0]), step_size)
         kept = jax.tree.map(lambda all, x: all.at[(turn - 1) // 2].set(x), kept, found)
         return found, excess, step_size, tuning, kept
