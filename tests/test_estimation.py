@@ -229,3 +229,8 @@ def test_a_subject_with_no_noise_holds_up_nobody_elses_grid():
     model = jc.models.for_trials("flat", trials, lapse=False).fix(motor_noise=1)
     found = jc.fit(model, trials, per_subject=True, starts=1)
     assert list(found.units["converged"]) == [True, False]
+
+
+def test_predictions_on_a_circle_are_averaged_across_the_wrap():
+    task = jc.models.flat((0, 180, "circular")).task
+    np.testing.assert_allclose(task.average(iter(np.array([[172.0, 10], [4, 30]]))), [178, 20])

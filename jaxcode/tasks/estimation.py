@@ -104,11 +104,11 @@ class Estimation(AbstractTask):
         return dataclasses.replace(self, observer=self.observer.refined())
 
     def average(self, means: Iterable[np.ndarray]) -> Float[np.ndarray, " trial"]:
-        space: Any = self.observer.space
-        if not isinstance(space, Circle):
+        if not isinstance(space := self.observer.space, Circle):
             return super().average(means)
-        resultant = super().average(np.exp(1j * TURN * space.to_unit(x)) for x in means)
-        return np.asarray(space.from_unit(np.angle(resultant) / TURN % 1))
+        radius = space.length / TURN
+        resultant = super().average(np.exp(1j * x / radius) for x in means)
+        return space.low + (radius * np.angle(resultant) - space.low) % space.length
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Estimates, Array]:
         observer, space = self.observer.in_context(features["context"][0]), self.observer.space
