@@ -56,12 +56,13 @@ def test_the_posterior_matches_numerical_integration(posterior, trials):
 
 
 def test_loo_matches_leaving_each_trial_out(posterior, trials):
-    found = jc.loo(posterior)
+    # An influential trial's importance weights are noisy, so this needs many draws.
+    found = jc.loo(jc.sample(KNOWN_SCATTER, trials, draws=4000), draws=16_000)
     assert found.shape == (120, 2)
     whole = logsumexp(integrated(trials)[2])
     for trial in range(0, 120, 17):
         exact = whole - logsumexp(integrated(trials[np.arange(120) != trial])[2])
-        assert found["elpd"][trial] == pytest.approx(exact, abs=0.06)
+        assert found["elpd"][trial] == pytest.approx(exact, abs=0.04)
     assert jc.with_log_likelihood(posterior)["log_likelihood/response"].shape[2] == 120
 
 
