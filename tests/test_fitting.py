@@ -8,6 +8,7 @@ import scipy.optimize
 from helpers import Line, estimates, line_trials
 
 import jaxcode as jc
+from jaxcode.inference import starts
 from jaxcode.inference.problem import Job, Problem
 
 
@@ -186,3 +187,45 @@ def test_arguments_of_the_wrong_kind_point_to_the_right_function():
         jc.fit(trials, Line())
     with pytest.raises(jc.InputError, match="for_trials"):
         jc.models.constant(trials)
+
+
+class Wave(Line):
+    """The slope is a frequency, so the likelihood has many local optima."""
+
+    def respond(self, features):
+        return dist.Normal(jax.numpy.sin(self.slope.value * features["x"]), self.scatter.value), 0
+
+
+def many_waves():
+    random = np.random.default_rng(0)
+    x, kind = random.uniform(-3, 3, starts.MANY_TRIALS), np.arange(starts.MANY_TRIALS) % 2
+    kind[:30] = 2
+    y = np.sin(np.array([-1.5, 3.0, 1.0])[kind] * x) + random.normal(0, 0.5, len(x))
+    return pd.DataFrame({"x": x, "y": y, "kind": kind})
+
+
+def test_starts_on_a_sample_of_many_trials_reach_each_conditions_best_optimum():
+    frame = many_waves()
+    trials, model = jc.Trials.from_frame(frame, ["x"], "y"), jc.models.Model(Wave())
+    assert starts._sample(Problem(Wave(), trials, "kind")).mean() < 0.15
+    fit = jc.fit(model.fix(scatter=0.5), trials, "kind")
+    for (_, own), found in zip(frame.groupby("kind"), fit.parameters["estimate"], strict=False):
+        x, y = own["x"].to_numpy(), own["y"].to_numpy()
+
+        def error(slope, x=x, y=y):
+            return np.sum((y - np.sin(slope * x)) ** 2)
+
+        near = min(np.arange(-6, 6, 0.2), key=error)
+        best = scipy.optimize.minimize_scalar(error, (near - 0.1, near + 0.1)).x
+        assert found == pytest.approx(best, abs=1e-5)
+
+
+def test_held_out_trials_stay_out_of_the_sample_that_starts_are_run_on():
+    frame = many_waves()
+    flipped = frame.assign(y=frame["y"] * np.where(frame.index % 3, 1, -1))
+    one, other = (
+        jc.cross_validate(Wave(), jc.Trials.from_frame(each, ["x"], "y"), "kind", folds=3).points
+        for each in (frame, flipped)
+    )
+    np.testing.assert_allclose(one[0], other[0], atol=1e-9)
+    assert not np.allclose(one[1], other[1], atol=1e-3)

@@ -112,8 +112,7 @@ def _fit_folds(
     # The pooled fits are only starts, and the priors keep those sensible.
     pooling = dataclasses.replace(search, penalised=search.penalised or per_subject)
     pooled = pooling.problem(model)
-    targets = [(0, pooled.blocks.weights(rows)) for rows in training]
-    optima = best_optima(pooled, targets, STARTS, search.seed, search.optimiser, 1, TOLERANCE)
+    optima = best_optima(pooled, training, STARTS, search.seed, search.optimiser, 1, TOLERANCE)
     found, _ = pooling.refine(Found(model, pooled, optima[0].point[None], 0), refit=False)
     if not per_subject and found.problem is pooled:
         return pooled, [[optimum] for optimum in optima]

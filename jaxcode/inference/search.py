@@ -63,9 +63,9 @@ class Search:
 
     def explore(self, model: Model, problem: Problem | None = None, rounds: int = ROUNDS) -> Found:
         problem = problem or self.problem(model)
-        targets = [(unit, problem.weights) for unit in range(problem.levels.n_units)]
+        everything = [np.ones(len(self.trials), bool)]
         optima = best_optima(
-            problem, targets, self.starts, self.seed, self.optimiser, rounds, ROUGH
+            problem, everything, self.starts, self.seed, self.optimiser, rounds, ROUGH
         )
         return _found(model, problem, optima)
 

@@ -1,9 +1,9 @@
 """The search for the best of several local optima."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxcode.inference.optimise import Optimiser
 from jaxcode.inference.problem import Job, Optimum, Problem
@@ -13,6 +13,9 @@ SPREAD = 0.7
 SAME_OPTIMUM = 0.05
 CONFIRMATIONS = 3
 ROUNDS = 4
+MANY_TRIALS, SAMPLED_SHARE, LEAST_OF_A_CELL = 80_000, 0.1, 2000
+SAME_POINT = 0.2
+Included = Bool[np.ndarray, " trial"]
 
 
 def draw_starts(seed: int, count: int, size: int, width: int) -> Float[np.ndarray, "start width"]:
@@ -24,41 +27,85 @@ def draw_starts(seed: int, count: int, size: int, width: int) -> Float[np.ndarra
 
 def best_optima(
     problem: Problem,
-    targets: Sequence[tuple[int, np.ndarray]],
+    training: Sequence[Included],
     starts: int,
     seed: int,
     optimiser: Optimiser,
     rounds: int = ROUNDS,
     tolerance: float = FINE,
 ) -> list[Optimum]:
-    """The best optimum for each (unit, weights).
+    """The best optimum for each set of training trials, and within it for each unit.
 
-    Rounds of `starts` go on until several starts agree on the best. A unit's starts depend on
-    nothing but the seed, so it gets the same fit alone as in a batch.
+    With very many trials the starts are run on a sample, and each optimum that they reach is then
+    followed on all the trials.
     """
-    draws = {
-        size: draw_starts(seed, rounds * starts, int(size), problem.width)
-        for size in set(problem.sizes)
-    }
-    found: list[list[Optimum]] = [[] for _ in targets]
-
-    def extend(wanted: list[tuple[int, np.ndarray]]) -> None:
-        jobs = [Job(*targets[target], start) for target, start in wanted]
-        for (target, _), optimum in zip(wanted, problem.solve(jobs, ROUGH, optimiser), strict=True):
-            found[target].append(optimum)
-
-    unsettled = list(range(len(targets)))
-    for first in range(0, rounds * starts, starts):
-        pool = {t: draws[problem.sizes[targets[t][0]]][first : first + starts] for t in unsettled}
-        extend([(t, start) for t in unsettled for start in pool[t]])
-        if starts > 1:
-            extend(
-                [(t, x) for t in unsettled for x in _recombine(problem, targets[t][0], found[t])]
-            )
-        unsettled = [t for t in unsettled if _agreeing(found[t]) < min(CONFIRMATIONS, starts)]
-    best = [min(optima, key=lambda optimum: optimum.loss) for optima in found]
-    jobs = [Job(*target, optimum.point) for target, optimum in zip(targets, best, strict=True)]
+    race = _Race(problem, training, optimiser)
+    if (rows := _sample(problem)) is None:
+        race.run_rounds(starts, seed, rounds)
+    else:
+        # The priors keep a start from a bound, where the other trials could not pull it back.
+        options = (problem.splits, problem.per_subject, True, problem.merge)
+        small = Problem(problem.task, problem.trials[rows], *options, adapt=False)
+        heat = _Race(small, [included[rows] for included in training], optimiser)
+        heat.run_rounds(starts, seed, rounds)
+        race.run({target: _distinct(optima) for target, optima in enumerate(heat.found)})
+    best = [min(optima, key=lambda optimum: optimum.loss) for optima in race.found]
+    jobs = [Job(*target, optimum.point) for target, optimum in zip(race.targets, best, strict=True)]
     return problem.solve(jobs, tolerance, optimiser) if tolerance < ROUGH else best
+
+
+class _Race:
+    """A target is a unit and its trials' weights. `found` gathers the optima of each."""
+
+    def __init__(self, problem: Problem, training: Sequence[Included], optimiser: Optimiser):
+        self.problem, self.optimiser = problem, optimiser
+        weights, units = map(problem.blocks.weights, training), range(problem.levels.n_units)
+        self.targets = [(unit, own) for own in weights for unit in units]
+        self.found: list[list[Optimum]] = [[] for _ in self.targets]
+
+    def run_rounds(self, starts: int, seed: int, rounds: int) -> None:
+        """Rounds of `starts` go on until several starts agree on the best.
+
+        A unit's starts depend on nothing but the seed, so it gets the same fit alone as in a batch.
+        """
+        sizes, width = self.problem.sizes, self.problem.width
+        draws = {size: draw_starts(seed, rounds * starts, int(size), width) for size in set(sizes)}
+        pools = {t: draws[sizes[unit]] for t, (unit, _) in enumerate(self.targets)}
+        for first in range(0, rounds * starts, starts):
+            self.run({t: pool[first : first + starts] for t, pool in pools.items()})
+            needed = min(CONFIRMATIONS, starts)
+            pools = {t: pool for t, pool in pools.items() if _agreeing(self.found[t]) < needed}
+
+    def run(self, starts: Mapping[int, Iterable[np.ndarray]]) -> None:
+        """Each target's starts, and then one that combines the best parts of its optima."""
+        self._solve(starts)
+        self._solve(
+            {t: _recombine(self.problem, self.targets[t][0], self.found[t]) for t in starts}
+        )
+
+    def _solve(self, starts: Mapping[int, Iterable[np.ndarray]]) -> None:
+        wanted = [(t, Job(*self.targets[t], start)) for t, own in starts.items() for start in own]
+        optima = self.problem.solve([job for _, job in wanted], ROUGH, self.optimiser)
+        for (target, _), optimum in zip(wanted, optima, strict=True):
+            self.found[target].append(optimum)
+
+
+def _sample(problem: Problem) -> Included | None:
+    """A share of each cell's trials, where a fit has so many that this saves much."""
+    if problem.blocks.response.size < MANY_TRIALS * problem.levels.n_units:
+        return None
+    cell = problem.levels.cell_of_trial
+    chance = np.maximum(SAMPLED_SHARE, LEAST_OF_A_CELL / np.bincount(cell))[cell]
+    rows = np.random.default_rng(0).random(len(cell)) < chance
+    return rows if rows.mean() < 3 * SAMPLED_SHARE else None
+
+
+def _distinct(optima: list[Optimum]) -> list[np.ndarray]:
+    points: list[np.ndarray] = []
+    for optimum in optima:
+        if all(np.abs(optimum.point - point).max() > SAME_POINT for point in points):
+            points.append(optimum.point)
+    return points
 
 
 def _agreeing(optima: list[Optimum]) -> int:
