@@ -21,9 +21,8 @@ def measure(folder, name):
     options = {"per_subject": saved.per_subject, "priors": True, "starts": 2}
     runs = [timed(jc.fit, saved.model, saved.trials, saved.splits, **options) for _ in range(2)]
     fit, free = runs[0][0], ~saved.parameters["fixed"]
-    shift = ((fit.parameters["estimate"] - saved.parameters["estimate"]) / saved.parameters["se"])[
-        free
-    ]
+    ours, known = fit.parameters[free], saved.parameters[free]
+    shift = (ours["estimate"] - known["estimate"]) / known["se"]
     error = abs(jc.predict(saved)["log_likelihood"].sum() - saved.log_likelihood)
     label = f"{fit.provenance['device']}, {fit.provenance['precision']}"
     return [
@@ -32,6 +31,7 @@ def measure(folder, name):
         runs[1][1],
         float(error),
         float(np.abs(shift).median()),
+        float(np.abs(ours["se"] / known["se"] - 1).median()),
         fit.converged,
     ]
 
@@ -54,6 +54,7 @@ def main(folder):
         "Later s",
         "Log-likelihood error",
         "Median shift in estimates, in se",
+        "Median relative error of se",
         "Converged",
     )
     for name, size in sizes.items():

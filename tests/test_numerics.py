@@ -2,11 +2,15 @@ import jax
 import mpmath
 import numpy as np
 import pytest
+from arviz_stats.base.array import array_stats
 from helpers import reference
+from scipy.special import logsumexp
 
 import jaxcode as jc
 from jaxcode.numerics.mixtures import with_lapse
 from jaxcode.numerics.normal import fast_log, log_ndtr
+from jaxcode.numerics.pareto import leave_one_out
+from jaxcode.numerics.sphere import log_i0e
 
 
 def test_fast_log_matches_numpy_over_the_whole_range():
@@ -60,3 +64,37 @@ def test_the_normalisers_curvature_is_right_at_the_edges(dimensions):
     with mpmath.workdps(40):
         expected = [float(mpmath.diff(exact, k, 2)) for k in precision]
     np.testing.assert_allclose(bend, expected, rtol=1e-6, atol=1e-13)
+
+
+@pytest.mark.parametrize("draws", [40, 1000])
+def test_smoothed_importance_sampling_matches_arviz(draws):
+    random = np.random.default_rng(draws)
+    log_likelihood = -(random.normal(1, np.geomspace(0.01, 3, 50), (draws, 50)).T ** 2)
+    log_weights, k = array_stats.psislw(log_likelihood)
+    expected = [logsumexp(log_weights + log_likelihood, axis=1), k]
+    assert k.min() < 0 and k.max() > 1
+    np.testing.assert_allclose(leave_one_out(log_likelihood), expected, rtol=1e-8, atol=1e-10)
+
+
+def test_weights_with_no_tail_are_left_as_they_are():
+    floored = np.maximum(np.random.default_rng(0).normal(-5, 1, (1, 1000)), -5)
+    few = np.random.default_rng(0).normal(size=(1, 10))
+    for log_likelihood, k in [(floored, 0), (0 * floored - 2, 0), (few, np.inf)]:
+        harmonic = -np.log(np.exp(-log_likelihood).mean())
+        np.testing.assert_allclose(np.ravel(leave_one_out(log_likelihood)), [harmonic, k])
+
+
+@pytest.mark.parametrize("precision, tolerance", [(np.float64, 1e-9), (np.float32, 1e-5)])
+def test_the_circles_normaliser_keeps_its_curvature_at_any_width(precision, tolerance):
+    def ours(u):
+        return log_i0e(jax.numpy.exp(u))
+
+    def exact(u):
+        return mpmath.log(mpmath.besseli(0, mpmath.exp(u))) - mpmath.exp(u)
+
+    points = np.array([-9, -1, 1, 2, 4, 7, 10, 16])
+    for order, function in enumerate([ours, jax.grad(ours), jax.grad(jax.grad(ours))]):
+        with mpmath.workdps(60):
+            expected = [float(mpmath.diff(exact, int(u), order)) for u in points]
+        found = jax.jit(jax.vmap(function))(points.astype(precision))
+        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)

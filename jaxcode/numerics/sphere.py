@@ -28,6 +28,13 @@ def log_normaliser(dimensions: ArrayLike, precision: ArrayLike) -> Float[Array, 
     return _tabulated(float(dimensions), kappa)
 
 
+def log_i0e(kappa: Float[Array, "..."]) -> Float[Array, "..."]:
+    """log I₀(κ) - κ. Rounding swamps the second derivative of JAX's `i0e` at a large κ."""
+    c, remainder, _ = _polynomials(2.0)
+    t = c / (c + kappa)
+    return fast_log(t) / 2 + (1 - t) * power_series(remainder, 2 * t - 1)
+
+
 @functools.cache
 def _polynomials(dimensions: float) -> tuple[float, list[float], list[float]]:
     """With t = c/(c + κ), the value’s remainder and the slope are (1 - t)·polynomial(2t - 1)."""

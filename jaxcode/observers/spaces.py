@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcode.data.space import Space
 from jaxcode.errors import InputError
+from jaxcode.numerics.sphere import log_i0e
 
 TURN = 2 * math.pi
 REACH = 7.0
@@ -186,7 +187,7 @@ class Circle(AbstractSpace):
         # With d = 1 - cos(error), undoing a blur turns -κd into -κ'd + εd².
         kappa, angular = 1 / (TURN**2 * variance), TURN**2 * blur
         sharper, bend = kappa * (1 + angular / 2) / (1 - angular * kappa), angular * kappa**2 / 2
-        constant = 1.5 * bend - sharper - jnp.log(jax.scipy.special.i0e(sharper))
+        constant = 1.5 * bend - sharper - log_i0e(sharper)
         first, second = sharper - 2 * bend, bend / 2
         scaled = zip((first, first, second, second), _harmonics(centre), strict=True)
         return jnp.stack([constant + 0 * centre, *(a * wave for a, wave in scaled)])

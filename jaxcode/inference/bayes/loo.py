@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jaxtyping import Array, Float
-from scipy.special import logsumexp
 
+from jaxcode.errors import InputError
 from jaxcode.inference.bayes.posterior import Posterior
 from jaxcode.inference.blocks import pack
 from jaxcode.inference.density import Density
+from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.progress import track
 
 WORST_K = 0.7
+MOST_POINTWISE = 500_000_000
 
 
 def _chunks(posterior: Posterior, draws: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -39,19 +41,11 @@ def _pointwise(density: Density, values: Array, features: Any, response: Array) 
 
 def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
     """Each trial's expected log predictive density. One with `pareto_k` above 0.7 is unreliable."""
-    # Imported late, because it is slow to load and a fit's report needs none of it.
-    from arviz_stats.base.array import array_stats
-
+    if draws < 10:
+        raise InputError("Leave-one-out scores need at least ten draws.")
     table: Float[np.ndarray, "trial 2"] = np.empty((len(posterior.trials), 2))
     for rows, pointwise in _chunks(posterior, draws):
-        # A trial that every draw predicts alike has no tail to fit.
-        varies, elpd, k = np.ptp(pointwise, axis=0) > 1e-6, pointwise[0].copy(), np.zeros(len(rows))
-        if varies.any():
-            log_weights, k[varies] = array_stats.psislw(pointwise.T[varies])
-            elpd[varies] = logsumexp(log_weights + pointwise.T[varies], 1) - logsumexp(
-                log_weights, 1
-            )
-        table[rows] = np.column_stack([elpd, k])
+        table[rows] = np.column_stack(leave_one_out(np.ascontiguousarray(pointwise.T)))
     return pd.DataFrame(table, columns=["elpd", "pareto_k"])
 
 
@@ -62,6 +56,11 @@ def loo_warnings(table: pd.DataFrame) -> list[str]:
 
 def with_log_likelihood(posterior: Posterior) -> xr.DataTree:
     """The tree with ArviZ's `log_likelihood` group, which has a number for each draw and trial."""
+    if len(posterior.draws) * len(posterior.trials) > MOST_POINTWISE:
+        raise InputError(
+            f"These draws and trials make more than the limit of {MOST_POINTWISE:,} "
+            "log-likelihoods. loo() and compare() need no such table."
+        )
     values = np.empty((len(posterior.draws), len(posterior.trials)))
     for rows, pointwise in _chunks(posterior, len(values)):
         values[:, rows] = pointwise
