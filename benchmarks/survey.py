@@ -7,8 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 import jaxcode as jc
-from benchmarks.cases import OPTIONS, case
+from benchmarks.cases import OPTIONS, case, continuous_exposures
 from benchmarks.common import process, row, table, timed
 
 SIZES = {"small": (5, 174), "large": (331, 446)}
@@ -90,6 +93,34 @@ def _calls(model, trials, by, folder, made):
     yield "compare", lambda: jc.compare({"one": fit, "other": fit})
     yield "select", lambda: jc.select(made["compare"].evidence)
     yield "result_page", lambda: jc.report.result_page(fit).write(folder / "page")
+    yield "with_log_likelihood", lambda: len(jc.with_log_likelihood(made["sample_prior"]))
+    yield "numpyro_model", lambda: jc.numpyro_model(model, trials, by)
+    yield "tune", lambda: jc.tune(model, trials, "noise_nodes", [2, 3], by)
+    designs = {"all": trials, "half": trials[::2]}
+    yield "compare_designs", lambda: jc.analysis.compare_designs(fit, designs)
+    rivals = {name: jc.models.for_trials(name, trials) for name in ("constant", "noise")}
+    yield "confusion", lambda: jc.analysis.confusion(rivals, trials, runs=4)
+    general = jc.fit(jc.models.for_trials("general", trials).with_default_orders(trials), trials)
+    yield "law_of_perception", lambda: jc.analysis.law_of_perception(general, 1.0)
+    subjects = jc.fit(model, trials, by, per_subject=True, priors=True, starts=2)
+    yield "subject_summary", lambda: jc.analysis.subject_summary(subjects)
+    made["compare"].evidence.to_csv(folder / "e.csv")
+    yield "read_evidence", lambda: jc.read_evidence(folder / "e.csv")
+    yield from _calls_without_trials(len(trials.subjects), folder)
+
+
+def _calls_without_trials(size, folder):
+    """With three stimuli or times, and about half an item, for each subject of the other calls."""
+    x, similarity = np.linspace(1, 179, 3 * size), np.linspace(0, 0.9, 2 + size // 2)
+    pd.DataFrame({"stimulus": x, "density": x}).to_csv(folder / "p.csv", index=False)
+    observer, searcher = jc.models.bayesian((0, 180, "circular")), jc.models.search()
+    yield "read_prior", lambda: jc.read_prior(folder / "p.csv")
+    yield "observer_profile", lambda: jc.analysis.observer_profile(observer, x)
+    yield "trajectory", lambda: jc.analysis.trajectory(searcher, similarity, points=len(x))
+    yield "best_precision", lambda: jc.analysis.best_precision(searcher, similarity)
+    yield "log_normaliser", lambda: np.asarray(jc.log_normaliser(3, x))
+    yield "averaging_design", lambda: jc.analysis.averaging_design(size)
+    yield "averaging_experiment", lambda: jc.analysis.averaging_experiment(size)
 
 
 def limits(folder):
@@ -102,6 +133,10 @@ def limits(folder):
             f"{400 * subjects:,}",
             *command(f"fit {folder / 't.csv'} {OPTIONS[task]}", folder / "out"),
         )
+    model, trials = continuous_exposures(10_000)
+    jc.simulate(model, trials).to_frame().to_csv(folder / "t.csv", index=False)
+    line = f"fit {folder / 't.csv'} {OPTIONS['estimation']} --time time --precision linear"
+    row("estimation, an exposure a trial", f"{len(trials):,}", *command(line, folder / "out"))
 
 
 if __name__ == "__main__":

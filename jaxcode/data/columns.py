@@ -115,7 +115,7 @@ def read_either(
 
 def read_subjects(table: Table, layout: Layout) -> np.ndarray:
     column = table.column(layout.subject, "--subject") if layout.subject else table.find("subject")
-    subjects = table.labels(column) if column else np.full(len(table), "1", object)
+    subjects = table.subjects(column) if column else np.full(len(table), "1", object)
     if layout.between:
         between = table.column(layout.between, "--between")
         groups = pd.Series(table.labels(between))

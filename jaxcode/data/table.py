@@ -120,10 +120,17 @@ class Table:
         self.refuse(column, blank[positions], "is blank, but every trial needs a value here")
         reason = "differs only in letter case from another label; spell them alike or apart"
         self.refuse(column, folded.duplicated()[positions], reason)
-        if len(distinct) > 1:
-            alone = folded.isin(SUMMARIES) & (np.bincount(positions) == 1)
-            self.refuse(column, alone[positions], "looks like a row of totals; delete or rename it")
         return distinct.to_numpy(object)[positions]
+
+    def subjects(self, column: str) -> Shaped[np.ndarray, " row"]:
+        labels = self.labels(column)
+        counts = pd.Series(labels).value_counts()
+        lone = [name for name in counts.index[counts == 1] if name.casefold() in SUMMARIES]
+        if lone and len(counts) > 1:
+            self.refuse(
+                column, labels == lone[0], "looks like a row of totals; delete or rename it"
+            )
+        return labels
 
     def numbers(self, column: str) -> Float[np.ndarray, " row"]:
         """Finite numbers, and NaN where a cell is blank."""

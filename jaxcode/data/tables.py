@@ -15,7 +15,7 @@ def read_evidence(source: Any) -> pd.DataFrame:
     """A `subject` column, and a column of log evidences for each model."""
     table = Table(load_table(source, ["subject"]))
     column = table.column("subject", "a column of that name")
-    subjects = pd.Index(table.labels(column), name="subject")
+    subjects = pd.Index(table.subjects(column), name="subject")
     table.refuse(column, subjects.duplicated(), "appears twice")
     evidence = {}
     for model in table.cells.columns.drop(column):

@@ -84,7 +84,7 @@ class Problem:
     def weights(self) -> Float[np.ndarray, "block trial"]:
         return self.blocks.weights()
 
-    @property
+    @functools.cached_property
     def bounds(self) -> Float[np.ndarray, "level 2"]:
         slots = [bounds_of(p.prior) for p in parameters_of(self.task) for _ in p.labels]
         return np.array(slots)[self.levels.table["slot"]]

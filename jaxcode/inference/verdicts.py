@@ -71,16 +71,15 @@ def _judge(
     for weakness in find_weaknesses(information):
         first, far = weakness.involved[0], [i for i in weakness.involved if abs(point[i]) > FAR]
         limit = bounds[first, int(point[first] > 0)]
-        if not weakness.undetermined or first not in far:
-            notes.append(weakness.describe(names))
-        elif np.isinf(limit) or len(far) > 1:
+        adrift = weakness.undetermined and first in far
+        if adrift and (np.isinf(limit) or len(far) > 1):
             # Parameters that vanish together leave only their ratio, which is another model.
             moving = f"{' and '.join(names[far[:3]])} {'run' if len(far) > 1 else 'runs'} away"
             failures.append(
                 f"The fit has not converged: {moving}. Add the weak priors (--map), fix a "
                 "parameter, or try another model."
             )
-        elif abs(point[first]) > AT_BOUND:
+        elif adrift and abs(point[first]) > AT_BOUND:
             notes.append(f"{names[first]} sits on its bound, {limit:g}.")
         else:
             notes.append(weakness.describe(names))

@@ -235,6 +235,10 @@ def _estimates(result: Result) -> Iterator[Section]:
         text = "A line for each subject." if getattr(result, "per_subject", False) else text
         if not result.curves["curve"].isin(OVER_TIME).all():
             text += " Low histograms show where the stimuli lie."
+        if result.trials.layout.time is None and result.curves["curve"].isin(OVER_TIME).any():
+            text += (
+                " These trials have no times, so of curves over time only the end rests on data."
+            )
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
 
 
