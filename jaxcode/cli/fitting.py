@@ -220,12 +220,13 @@ def compare(
 
 def _status(comparison: Any) -> int:
     """A loser that has not converged is flagged in the output, but fails no script."""
-    models = comparison.models
-    winner = models["bic"].idxmin() if "bic" in models else models["held_out"].idxmax()
-    return 0 if models["converged"][winner] else UNCONVERGED
+    return 0 if comparison.summary["converged"] else UNCONVERGED
 
 
 def _write_comparison(page: Any, comparison: Any, folder: Path) -> None:
+    write_summary(
+        comparison.summary | {"findings": page.findings, "cautions": page.cautions}, folder
+    )
     page.write(folder)
     jc.files.write_csv(comparison.evidence.reset_index(), folder / "evidence.csv")
 

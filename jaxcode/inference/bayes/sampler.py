@@ -31,7 +31,7 @@ class Sampler:
     subjects: Problem
     pieces: Pieces
     seed: int
-    guide: Hierarchy | None = None
+    guide: Problem | None = None
     geometry: Geometry = dataclasses.field(init=False)
     positions: Float[np.ndarray, "chain position"] = dataclasses.field(init=False)
     step_size: float = 0.25
@@ -90,7 +90,7 @@ class Sampler:
         count, devices = len(self.positions), jax.local_device_count()
         together = devices if on_cpu() else -(-count // devices) * devices
         batches = np.resize(np.arange(count), (-(-count // together), together))
-        target = Target(self.hierarchy, self.guide)
+        target = Target(self.hierarchy, self.guide and self.hierarchy.with_problem(self.guide))
         jobs = [(target, self.geometry, plan, self.positions[b], b) for b in batches]
         if (
             self.pieces.client is None

@@ -91,23 +91,20 @@ def sample(
 
 def _warm_up(sampler: Sampler, search: Search, pooled: Found) -> Found:
     """Refine the grid for as long as it matters, and let the one before guide the paths."""
-    rough = None
     if task := sampler.subjects.task.coarsened():
-        rough = sampler.subjects.with_task(task)
+        sampler.guide = sampler.subjects.with_task(task)
     for stage, iterations in enumerate(track(WARM_UP, "Warming up", len(WARM_UP))):
-        sampler.guide = rough and sampler.hierarchy.with_problem(rough)
         points = sampler.warm_up(iterations)
         if stage < len(WARM_UP) - 2:
             continue
         while pooled.model.refinements < MOST_REFINEMENTS and _grid_matters(
             sampler.subjects, points
         ):
-            pooled, rough = search.refit(pooled, pooled.model.refined()), sampler.subjects
-            sampler.subjects = rough.with_task(pooled.model.task)
+            pooled, sampler.guide = search.refit(pooled, pooled.model.refined()), sampler.subjects
+            sampler.subjects = sampler.subjects.with_task(pooled.model.task)
             sampler.hierarchy = sampler.hierarchy.with_problem(sampler.subjects)
-        if rough and not _tilt(rough, sampler.subjects, points) < GUIDE_TILT:
-            rough = None
-    sampler.guide = rough and sampler.hierarchy.with_problem(rough)
+        if sampler.guide and not _tilt(sampler.guide, sampler.subjects, points) < GUIDE_TILT:
+            sampler.guide = None
     return pooled
 
 
