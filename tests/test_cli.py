@@ -78,6 +78,9 @@ def test_fit_predict_simulate_sensitivity_and_recover_work_together():
 
 def test_compare_writes_evidence_that_select_reads():
     assert run("compare t.csv --model constant --model constant:by=prior --folds 3 --out c") == 0
+    models = pd.read_csv("c/models.csv").set_index("label")
+    assert summary("c")["best"] == models["bic"].idxmin()
+    assert summary("c")["bic"] == pytest.approx(models["bic"].min())
     assert run("select c/evidence.csv --out s") == 0
     ours, again = pd.read_csv("c/group.csv"), pd.read_csv("s/group.csv")
     pd.testing.assert_frame_equal(ours, again, atol=0.005)

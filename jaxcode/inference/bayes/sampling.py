@@ -1,6 +1,7 @@
 """`sample`: the hierarchical posterior of any model."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -151,9 +152,7 @@ def sample_prior(
 ) -> Posterior:
     """Independent draws from the same hierarchy's prior. The responses are not used."""
     pooled, subjects, hierarchy = _unfitted(model, trials, by, shared, spread_prior)
-    predictive = Predictive(hierarchy, num_samples=draws, return_sites=list(_SITES))
-    found = jax.jit(lambda key: predictive(key, observed=False))(jax.random.key(seed))
-    coordinates = Coordinates(*(np.array(found[site])[None] for site in _SITES))
+    coordinates = Coordinates(*(np.array(x)[None] for x in _prior_draws(hierarchy, draws, seed)))
     return summarise(pooled, subjects, hierarchy, coordinates, {}, seed, [], observed=False)
 
 
@@ -169,7 +168,12 @@ def numpyro_model(
     return _unfitted(model, trials, by, shared, spread_prior)[2]
 
 
-_SITES = ("group_coordinates", "spread", "subject_coordinates")
+@functools.partial(jax.jit, static_argnums=1)
+def _prior_draws(hierarchy: Hierarchy, draws: int, seed: int) -> list[jax.Array]:
+    sites = ["group_coordinates", "spread", "subject_coordinates"]
+    predictive = Predictive(hierarchy, num_samples=draws, return_sites=sites)
+    found = predictive(jax.random.key(seed), observed=False)
+    return [found[site] for site in sites]
 
 
 def _unfitted(
