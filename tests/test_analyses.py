@@ -5,6 +5,7 @@ from scipy.special import ndtri
 import jaxcode as jc
 from jaxcode import analysis
 from jaxcode.analysis.encodings import typical_noise
+from jaxcode.report.drawing import palette
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +61,9 @@ def test_subjects_who_are_noisier_above_are_counted():
     assert analysis.subject_summary(each)[["subjects", "noisier_above"]].to_numpy().tolist() == [
         [4, 1]
     ]
+
+
+def test_a_condition_keeps_its_colour_beside_a_curve_that_has_none():
+    alone, beside = palette(["b", "a"]), palette(["a", "", "b"])
+    assert beside.pop("") not in alone.values()
+    assert beside == alone

@@ -199,3 +199,9 @@ def test_a_row_of_totals_is_no_subject():
     frame = pd.DataFrame({"subject": ["a", "b", "Total"], "one": [-1, -2, -3], "two": [-2, -2, -4]})
     with pytest.raises(jc.InputError, match="row 3: 'Total' looks like a row of totals"):
         jc.read_evidence(frame)
+
+
+def test_simulated_trials_are_still_known_as_such_once_exported(experiment):
+    frame = experiment.to_frame()
+    assert jc.read_trials(frame).simulated
+    assert "simulated" not in jc.read_trials(frame.drop(columns="simulated")).to_frame()

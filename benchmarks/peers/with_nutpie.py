@@ -16,7 +16,7 @@ with pm.Model() as model:
     noise_offset = pm.Normal("noise_offset", shape=(len(data["prior"]), 3))
     p_offset = pm.Normal("p_offset", shape=int(data["subject"].max()) + 1)
     square = (pt.exp(log_noise[data["prior"]] + spread[0] * noise_offset) @ data["to_fine"].T) ** 2
-    p = pt.exp(log_p + spread[1] * p_offset)[data["subject"], None]
+    p = pt.exp(log_p + spread[1] * p_offset)[data["subject"]][:, None]
     slope, variance = ((data[k] @ square[:, :, None])[:, :, 0] for k in ("slope", "variance"))
     z = (data["lead"] + (1 - p) / 2 * slope) / pt.sqrt(variance)
     pm.Potential("choices", pt.log(pt.erfc(-z / np.sqrt(2)) / 2).sum())

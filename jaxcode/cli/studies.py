@@ -116,7 +116,7 @@ def simulate(
         trials = jc.simulate(source, design, output.seed, by=by)
     say(trials)
     with output.writing() as folder:
-        jc.files.write_csv(trials.to_frame().assign(simulated="True"), folder / "trials.csv")
+        jc.files.write_csv(trials.to_frame(), folder / "trials.csv")
         jc.report.simulation_page(trials, source).write(folder)
 
 

@@ -187,8 +187,9 @@ class Trials:
         return dataclasses.replace(self, table=table, response=response, simulated=True)
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows that were used, as the text that was read."""
-        return self.table.cells.reset_index(drop=True)
+        """The rows that were used, as the text that was read. Simulated ones are marked as such."""
+        mark = {self.table.find("simulated") or "simulated": "True"} if self.simulated else {}
+        return self.table.cells.assign(**mark).reset_index(drop=True)
 
 
 FILTERED = "by --where"

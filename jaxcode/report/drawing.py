@@ -62,9 +62,12 @@ def panels(
 def palette(labels: Iterable[Any]) -> dict[Any, Any]:
     """Sorted, so that a label keeps its colour from one figure to the next."""
     named = {str(label): label for label in labels}
+    # A curve that all the conditions share takes none of their colours.
+    shared = {named.pop(""): "0.3"} if "" in named and len(named) > 1 else {}
     distinct = [named[name] for name in natural_order(named)]
     ramp = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(distinct)))
-    return dict(zip(distinct, COLOURS if len(distinct) <= len(COLOURS) else ramp, strict=False))
+    colours = COLOURS if len(distinct) <= len(COLOURS) else ramp
+    return shared | dict(zip(distinct, colours, strict=False))
 
 
 def lines(
