@@ -42,8 +42,8 @@ class Comparison:
     def summary(self) -> dict[str, Any]:
         """Of the result with the lowest BIC, or among posteriors the best held-out score."""
         score = -self.models["bic"] if "bic" in self.models else self.models["held_out"]
-        best = self.models["label"][score.idxmax()]
-        return {"best": best} | self.results[str(best)].summary | {"warnings": list(self.warnings)}
+        label, best = list(self.results.items())[int(score.argmax())]
+        return {"best": label} | best.summary | {"warnings": list(self.warnings)}
 
     def __repr__(self) -> str:
         shown = self.models.drop(columns=["label", "notes", "orders_in_folds"], errors="ignore")

@@ -236,9 +236,7 @@ def _estimates(result: Result) -> Iterator[Section]:
         if not result.curves["curve"].isin(OVER_TIME).all():
             text += " Low histograms show where the stimuli lie."
         if result.trials.layout.time is None and result.curves["curve"].isin(OVER_TIME).any():
-            text += (
-                " These trials have no times, so of curves over time only the end rests on data."
-            )
+            text += " With no times in the data, only the end of a time course is measured."
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
 
 
