@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 Part = TypeVar("Part")
+BAD_INPUT, UNCONVERGED, INTERRUPTED = 1, 3, 130
+"""The command line's exit statuses."""
 
 
 class InputError(ValueError):

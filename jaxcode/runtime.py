@@ -37,5 +37,9 @@ def count_cores() -> int:
 
 def across_cores(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """`map`, on one thread a core. Compiled code releases the interpreter's lock."""
-    with ThreadPoolExecutor(count_cores()) as pool:
+    pool = ThreadPoolExecutor(count_cores())
+    try:
         yield from pool.map(work, jobs)
+    finally:
+        # Compiled code cannot be interrupted, and Ctrl-C should not wait for it.
+        pool.shutdown(wait=False, cancel_futures=True)

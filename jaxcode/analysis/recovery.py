@@ -120,7 +120,7 @@ def recover(
             "This model's weights are defined over the stimuli that it was fitted to, so they "
             "cannot be recovered on others. Give a model with --set values for that design."
         )
-    pieces.claim(lambda: (own.identity(), runs, priors, seed))
+    pieces.claim("recover", lambda: (own.identity(), runs, priors, seed))
     found = _refit(pieces, "parameters", own, [own], runs, priors, seed)
     _, levels, values = own.truth()
     truth = levels.table[["name", "condition"]].assign(truth=levels.gather(values))
@@ -151,7 +151,9 @@ def confusion(
     """How often each model (column) has the lowest BIC on runs simulated from each (row)."""
     trials, pieces = trials_of(next(iter(sources.values())), trials), Pieces(client, resume)
     candidates = [_Subject(source, trials, by) for source in sources.values()]
-    pieces.claim(lambda: ([each.identity() for each in candidates], runs, priors, seed))
+    pieces.claim(
+        "confusion", lambda: ([each.identity() for each in candidates], runs, priors, seed)
+    )
     rows = []
     for number, truth in enumerate(candidates):
         bic = _refit(pieces, f"model{number}", truth, candidates, runs, priors, seed + number)[

@@ -1,16 +1,15 @@
 """The command line: arguments in, library calls, files out. Its help imports no JAX."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import cyclopts
 
 from jaxcode.cli import fitting, studies
 from jaxcode.cli.setup import set_up
-from jaxcode.errors import InputError
-
-BAD_INPUT, INTERRUPTED = 1, 130
+from jaxcode.errors import BAD_INPUT, INTERRUPTED, InputError
 
 app = cyclopts.App(
     name="jaxcode",
@@ -51,9 +50,24 @@ def launch(
         function, arguments, _ = app.parse_args(tokens)
     finally:
         app.config = []
-    if function in COMMANDS and function is not fitting.select:
-        set_up(device, float32)
-    return function(*arguments.args, **arguments.kwargs)
+    if function not in COMMANDS:
+        return function(*arguments.args, **arguments.kwargs)
+    arguments.apply_defaults()
+    given = arguments.arguments
+    inputs = _inputs(given) + [config] * bool(config)
+    with given["output"].claimed(function.__name__, inputs) as given["output"]:
+        if function is not fitting.select:
+            set_up(device, float32)
+        return function(*arguments.args, **arguments.kwargs)
+
+
+def _inputs(arguments: Mapping[str, Any]) -> list[Any]:
+    """Every file and folder that a command will read."""
+    groups = [x if isinstance(x, list | tuple) else [x] for x in arguments.values()]
+    paths = [x for group in groups for x in group if isinstance(x, Path)]
+    if "modelling" not in arguments:
+        return paths
+    return paths + arguments["modelling"].prior_files(arguments["model"] or ())
 
 
 def main(tokens: list[str] | None = None) -> int:
@@ -63,6 +77,7 @@ def main(tokens: list[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return BAD_INPUT
-    except KeyboardInterrupt:
-        print("Interrupted. Earlier results are as they were.", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        for note in getattr(error, "__notes__", ()):
+            print(note, file=sys.stderr)
         return INTERRUPTED

@@ -7,9 +7,9 @@ from cyclopts import Parameter
 
 import jaxcode as jc
 from jaxcode.cli.options import Data, Folds, Modelling, Settings, Work, assignments
-from jaxcode.cli.output import UNCONVERGED, Output, say, write_summary
+from jaxcode.cli.output import Output, say, write_summary
 from jaxcode.data.layout import Layout
-from jaxcode.errors import InputError
+from jaxcode.errors import UNCONVERGED, InputError
 
 LAYOUT, OUTPUT, MODELLING, FOLDS, WORK = Layout(), Output(), Modelling(), Folds(), Work()
 SETTINGS = Settings()
@@ -41,7 +41,6 @@ def analyze(
     by
         The column of prior conditions. Default: 'prior', if there is one.
     """
-    output = output.settled("analyze", *data or ())
     if not data and layout != LAYOUT:
         raise InputError("Options that describe a data file need a file. Name it before them.")
     trials = read(data, layout) if data else jc.analysis.averaging_experiment(seed=output.seed)
@@ -49,11 +48,10 @@ def analyze(
         found = jc.analysis.analyze(
             trials, by, seed=output.seed, settings=settings.settings, **folds.options, **options
         )
-        page = jc.report.analysis_page(found)
-        say(*page.findings, *page.cautions)
-        with output.writing() as folder:
+        with output.writing(found.efficient) as folder:
+            page = jc.report.analysis_page(found)
+            say(*page.findings, *page.cautions)
             _write_comparison(page, found.comparison, folder)
-            jc.save(found.efficient, folder / "result.nc")
             jc.files.write_csv(found.subjects.parameters, folder / "subject_parameters.csv")
     return _status(found.comparison)
 
@@ -92,7 +90,7 @@ def fit(
     tune
         Choose a setting by cross-validation, as in smoothness=1,2,4,8.
     """
-    output, trials = output.settled("fit", *data), read(data, layout)
+    trials = read(data, layout)
     built, by = modelling.build(model, trials)
     for setting, values in assignments([tune] if tune else []).items():
         values = [int(value) if value.is_integer() else value for value in values]
@@ -108,8 +106,9 @@ def fit(
         max_steps=max_steps,
         seed=output.seed,
     )
-    say(result)
-    return _write_result(result, output)
+    with output.writing(result) as folder:
+        say(result)
+        return _report(result, folder)
 
 
 def sample(
@@ -146,7 +145,7 @@ def sample(
     target_accept
         The acceptance rate that the step size is tuned for.
     """
-    output, trials = output.settled("sample", *data), read(data, layout)
+    trials = read(data, layout)
     built, by = modelling.build(model, trials)
     limits: dict[str, Any] = {
         "draws": draws,
@@ -157,21 +156,20 @@ def sample(
         result = jc.sample(
             built, trials, by, shared=shared, chains=chains, seed=output.seed, **limits, **options
         )
-        say(result)
-        prior = jc.sample_prior(
-            result.require_model(), trials, by, shared=shared, draws=100, seed=output.seed
-        )
-        return _write_result(result, output, prior=prior, loo=jc.loo(result))
+        with output.writing(result) as folder:
+            say(result)
+            prior = jc.sample_prior(
+                result.require_model(), trials, by, shared=shared, draws=100, seed=output.seed
+            )
+            return _report(result, folder, prior=prior, loo=jc.loo(result))
 
 
-def _write_result(result: Any, output: Output, **extras: Any) -> int:
+def _report(result: Any, folder: Path, **extras: Any) -> int:
     page = jc.report.result_page(result, **extras)
     cautions = [text for text in page.cautions if text not in result.warnings]
     say(*(text for text in page.findings if text != f"{result.headline}."), *cautions)
-    with output.writing() as folder:
-        jc.save(result, folder / "result.nc")
-        write_summary(result.summary | {"findings": page.findings, "cautions": cautions}, folder)
-        page.write(folder)
+    write_summary(result.summary | {"findings": page.findings, "cautions": cautions}, folder)
+    page.write(folder)
     return 0 if result.converged or getattr(result, "per_subject", False) else UNCONVERGED
 
 
@@ -195,7 +193,6 @@ def compare(
     model
         Repeated for each model: NAME, or NAME:SETTING=VALUE,by=COLUMN with settings of its own.
     """
-    output = output.settled("compare", *data)
     names = list(model) or [str(path) for path in data]
     if len(set(names)) < max(2, len(names)):
         raise InputError("Name two or more different models with --model, or saved results.")
@@ -250,7 +247,6 @@ def select(
     family
         Models to sum over: NAME=MODEL,MODEL. May be repeated.
     """
-    output = output.settled("select", evidence)
     families = {rule.partition("=")[0]: rule.partition("=")[2].split(",") for rule in family}
     found = jc.select(jc.read_evidence(evidence), method, families, output.seed)
     say(found)

@@ -4,19 +4,21 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import jaxcode as jc
-from jaxcode.cli.output import Output
+from jaxcode.cli.output import Output, numbered
 from jaxcode.data.layout import Layout
 from jaxcode.errors import InputError
 
 Data = Annotated[Layout, Parameter(name="*", group="Data", consume_multiple=True)]
 Rules = tuple[str, ...]
+OURS = ".jaxcode-pieces"
+"""The file that marks a folder of pieces as made by jaxcode."""
 
 
 @Parameter(name="*", group="Model")
@@ -74,17 +76,22 @@ class Modelling(Settings):
     odds: str | None = None
     """The search's prior odds: constant, set-size, relaxing or relaxing-to-set-size."""
 
+    def prior_files(self, specs: str | Sequence[str]) -> list[Path]:
+        """The tables of priors that these models will read."""
+        own = [_settings_of(spec) for spec in ([specs] if isinstance(specs, str) else specs)]
+        priors = [self.prior or "", *(x for each in own for key, _, x in each if key == "prior")]
+        return [Path(prior) for prior in priors if Path(prior).suffix]
+
     def build(self, spec: str, trials: Any, one_of_several: bool = False) -> tuple[Any, list[str]]:
         """A model and its splits, from NAME or NAME:SETTING=VALUE,by=COLUMN,fix=NAME=VALUE.
 
         One of several models passes over the shared settings that it does not have.
         """
-        name, _, rest = spec.partition(":")
+        name = spec.partition(":")[0]
         known = jc.models.RECIPES[jc.models.resolve(name, trials.layout.task)].settings
         settings = {k: x for k, x in self.settings.items() if k in known or not one_of_several}
         rules = {key: list(getattr(self, key)) for key in ("by", "fix", "free", "set")}
-        for part in filter(None, re.split(r",(?=[A-Za-z])", rest)):
-            key, equals, value = part.partition("=")
+        for key, equals, value in _settings_of(spec):
             if key in rules:
                 rules[key].append(value)
             else:
@@ -97,6 +104,11 @@ class Modelling(Settings):
             raise InputError(f"A setting in '{spec}' has a value of the wrong kind.") from error
         model = model.set(**assignments(rules["set"])).free(*rules["free"])
         return model.fix(**assignments(rules["fix"])), rules["by"]
+
+
+def _settings_of(spec: str) -> list[tuple[str, str, str]]:
+    parts = re.split(r",(?=[A-Za-z])", spec.partition(":")[2])
+    return [part.partition("=") for part in parts if part]
 
 
 def _parsed(text: str) -> Any:
@@ -148,7 +160,7 @@ class Work:
     @contextlib.contextmanager
     def options(self, out: Output) -> Iterator[dict[str, Any]]:
         """The default folder outlives an interruption, and is removed after a finished run."""
-        with out.pieces(self.resume) as folder:
+        with contextlib.nullcontext(self.resume) if self.resume else _unfinished(out) as folder:
             if self.scheduler is None:
                 yield {"resume": folder}
                 return
@@ -158,3 +170,22 @@ class Work:
                 raise InputError("--scheduler needs jaxcode's 'dask' extra.") from None
             with Client(self.scheduler) as client:
                 yield {"resume": folder, "client": client}
+
+
+@contextlib.contextmanager
+def _unfinished(out: Output) -> Iterator[Path]:
+    from jaxcode.inference.pieces import pieces_in
+
+    whole = out.folder.resolve()
+    names = numbered(whole.with_name(f"{whole.name}.unfinished"))
+    folder = next(name for name in names if (name / OURS).exists() or not name.exists())
+    folder.mkdir(exist_ok=True)
+    (folder / OURS).touch()
+    try:
+        yield folder
+        for file in pieces_in(folder):
+            file.unlink()
+    finally:
+        if list(folder.iterdir()) == [folder / OURS]:
+            (folder / OURS).unlink()
+            folder.rmdir()

@@ -1,11 +1,8 @@
 """Settings that must be made before JAX first computes."""
 
 import atexit
-import contextlib
 import gc
 import os
-
-import platformdirs
 
 from jaxcode.errors import InputError
 
@@ -23,14 +20,11 @@ def set_up(device: str | None, float32: bool) -> None:
     import jax
 
     from jaxcode import runtime as runtime
+    from jaxcode.cli.cache import use_cache
 
     if device == "gpu" and jax.default_backend() != "gpu":
         raise InputError(
             "--device gpu was asked for, but JAX finds no GPU. On a machine with an NVIDIA card, "
             "install jaxcode with its 'cuda' extra."
         )
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    with contextlib.suppress(OSError):
-        folder = platformdirs.user_cache_path("jaxcode", ensure_exists=True)
-        if os.access(folder, os.W_OK) and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            jax.config.update("jax_compilation_cache_dir", str(folder))
+    use_cache()

@@ -41,7 +41,7 @@ def predict(
     where
         The rows to keep, in place of the saved rule.
     """
-    output, saved = output.settled("predict", result, *data), jc.load(result)
+    saved = jc.load(result)
     trials = _like(saved, data, where, None)
     found, summary = (
         jc.predict(saved, trials),
@@ -105,7 +105,6 @@ def simulate(
     model
         A model, at the values given by --set.
     """
-    output = output.settled("simulate", *data or ())
     sources, design, by = _sources(data, (model,) if model else (), layout, modelling, output.seed)
     if len(sources) != 1 and (data or modelling != MODELLING):
         raise InputError("Say what to simulate: one saved result, or --model.")
@@ -164,7 +163,7 @@ def dynamics(
     note
         Also draw every figure of Cox's note.
     """
-    output, law = output.settled("dynamics"), "modulated" if tau else "printed"
+    law = "modulated" if tau else "printed"
     model = jc.models.search(
         precision=law, dimensions=dimensions, max_steps=max_steps, tolerance=1e-8
     )
@@ -205,7 +204,7 @@ def sensitivity(
     points
         The quasi-random points of the global analysis.
     """
-    output, saved = output.settled("sensitivity", result, *design), jc.load(result)
+    saved = jc.load(result)
     targets = {name: values[0] for name, values in assignments(target).items()}
     designs = {str(path): _like(saved, [path], (), False) for path in design}
     page = jc.report.sensitivity_page(
@@ -241,19 +240,16 @@ def recover(
     priors
         Refit with the models' weak priors.
     """
-    output = output.settled("recover", *data or ())
     sources, design, by = _sources(data, model, layout, modelling, output.seed)
     if not sources:
         raise InputError("Say what to recover: a saved result, or --model.")
     with work.options(output) as options:
-        pieces, table = options.pop("resume"), None
+        table = None
         options |= {"runs": runs, "priors": priors, "seed": output.seed}
-        found = jc.analysis.recover(
-            next(iter(sources.values())), design, by, resume=pieces / "parameters", **options
-        )
+        found = jc.analysis.recover(next(iter(sources.values())), design, by, **options)
         say(found)
         if len(sources) > 1:
-            table = jc.analysis.confusion(sources, design, by, resume=pieces / "models", **options)
+            table = jc.analysis.confusion(sources, design, by, **options)
             say(table)
         with output.writing() as folder:
             jc.report.recovery_page(found, table).write(folder)

@@ -71,7 +71,10 @@ def compare(
         jobs = [
             (_unchosen(result), result.trials, result.splits, options) for result in named.values()
         ]
-        pieces.claim(lambda: ([fingerprint(Problem(m.task, t, b)) for m, t, b, _ in jobs], options))
+        pieces.claim(
+            "compare",
+            lambda: ([fingerprint(Problem(m.task, t, b)) for m, t, b, _ in jobs], options),
+        )
         held_out = pieces.map("model", _cross_validated, jobs, label="Cross-validating")
 
     rows, warnings = [], []

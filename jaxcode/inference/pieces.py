@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -16,30 +17,37 @@ from jaxcode.progress import track
 from jaxcode.runtime import across_cores
 
 Arrays = dict[str, np.ndarray]
+DIGITS = 16
 
 
-@dataclasses.dataclass(frozen=True)
+def pieces_in(folder: str | Path, kind: str = "*") -> list[Path]:
+    return list(Path(folder).glob(f"jaxcode-{kind}-{'[0-9a-f]' * DIGITS}-*.npz"))
+
+
+@dataclasses.dataclass
 class Pieces:
-    """Pieces run on `client`, or else here. Finished ones are kept in `folder`, if there is one."""
+    """Pieces run on `client`, or else here. Finished ones are kept in `folder`, if there is one.
+
+    A piece's file is named for its run, so no other file is ever read as one, or replaced.
+    """
 
     client: Any = None
     folder: str | Path | None = None
+    run: str = ""
 
-    def claim(self, identity: Callable[[], object]) -> None:
-        """Tie the folder to one run, and refuse a folder that holds another's pieces."""
+    def claim(self, kind: str, identity: Callable[[], object]) -> None:
+        """Tie the pieces to one run, and refuse a folder that holds another's of this kind."""
         if self.folder is None:
             return
-        mark = hashlib.sha256(repr((version("jaxcode"), identity())).encode()).hexdigest()
-        file = Path(self.folder, "run.sha256")
-        if file.exists() and file.read_text() != mark:
+        digest = hashlib.sha256(repr((version("jaxcode"), identity())).encode()).hexdigest()
+        self.run = f"jaxcode-{kind}-{digest[:DIGITS]}"
+        if any(not file.name.startswith(self.run) for file in pieces_in(self.folder, kind)):
             raise InputError(
                 f"{self.folder} holds pieces of a run with other data, settings or model parts, or "
                 "by another release, so this run cannot resume from it. Name another folder, or "
                 "delete that one."
             )
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(file) as draft:
-            draft.write_text(mark)
+        Path(self.folder).mkdir(parents=True, exist_ok=True)
 
     def map(
         self,
@@ -69,15 +77,22 @@ class Pieces:
         yield from ((futures[future], future.result()) for future in as_completed(futures))
 
     def recall(self, name: str) -> Arrays | None:
-        if self.folder is None or not (file := Path(self.folder, f"{name}.npz")).exists():
+        """None for a piece that is missing or damaged, which is then done again."""
+        if self.folder is None:
             return None
-        with np.load(file, allow_pickle=False) as arrays:
-            return dict(arrays)
+        try:
+            with self._file(name).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                return dict(arrays)
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+            return None
 
     def keep(self, name: str, arrays: Arrays) -> None:
         if self.folder is not None:
-            with replacing(Path(self.folder, f"{name}.npz")) as draft, draft.open("wb") as file:
+            with replacing(self._file(name)) as draft, draft.open("wb") as file:
                 np.savez(file, allow_pickle=False, **arrays)
+
+    def _file(self, name: str) -> Path:
+        return Path(self.folder or "", f"{self.run}-{name}.npz")
 
 
 @dataclasses.dataclass(frozen=True)

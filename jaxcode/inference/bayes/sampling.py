@@ -69,7 +69,9 @@ def sample(
     max_draws = min(max_draws, MOST_VALUES // (chains * len(subjects.levels.table)))
     pieces, settings = Pieces(client, resume), (chains, draws, max_draws, target_accept, seed)
     priors = (hierarchy.spread_labels, describe_prior(hierarchy.spread_prior.distribution))
-    pieces.claim(lambda: (fingerprint(subjects), priors, settings, jax.local_device_count()))
+    pieces.claim(
+        "sample", lambda: (fingerprint(subjects), priors, settings, jax.local_device_count())
+    )
 
     sampler = Sampler(hierarchy, subjects, pieces, seed)
     sampler.start(pooled.problem.gather(pooled.points), chains)
