@@ -1,7 +1,7 @@
 """A value with its constraint and its prior, in natural units."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,6 +16,13 @@ from jaxcode.numerics.distributions import Ordered
 Tree = TypeVar("Tree")
 
 
+class Limit(NamedTuple):
+    """What a model becomes as a parameter grows, and the coordinate at which it nearly has."""
+
+    meaning: str
+    reach: float
+
+
 class Parameter(eqx.Module):
     """A scalar or a vector that can be fitted. The prior's support is its constraint.
 
@@ -23,7 +30,7 @@ class Parameter(eqx.Module):
     no table, which lets models of different orders share one compilation. `by="column"` splits
     the parameters that are `usual`. Parameters of one name are one parameter, except that each
     `option` of a trial may take its own level. A `smoothing` prior holds in every fit, even by
-    maximum likelihood.
+    maximum likelihood. One with a `limit` may grow without end and leave a sound model.
     """
 
     value: Float[Array, "*element"]
@@ -35,6 +42,7 @@ class Parameter(eqx.Module):
     usual: bool = eqx.field(static=True)
     option: int | None = eqx.field(static=True)
     smoothing: bool = eqx.field(static=True)
+    limit: Limit | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -48,13 +56,14 @@ class Parameter(eqx.Module):
         usual: bool = True,
         option: int | None = None,
         smoothing: bool = False,
+        limit: Limit | None = None,
     ):
         array: Any = np.asarray(value, float)
         self.name, self.value, self._prior = name, array, Ordered(prior)
         self.at = np.full(array.shape, at, float)
         self.used = np.full(array.shape, used, bool)
         self.free = np.full(array.shape, free, bool) & self.used
-        self.usual, self.option, self.smoothing = usual, option, smoothing
+        self.usual, self.option, self.smoothing, self.limit = usual, option, smoothing, limit
 
     @property
     def prior(self) -> dist.Distribution:
@@ -97,6 +106,12 @@ class Parameter(eqx.Module):
         """What one unit of the coordinate is on the unconstrained scale."""
         unbounded = isinstance(self._transform, dist.transforms.IdentityTransform)
         return getattr(self.prior, "scale", 1.0) if unbounded else 1.0
+
+    @property
+    def reach(self) -> float:
+        """How far a fit may go for no gain. Any log or logit is held back before it overflows."""
+        bounded = np.isfinite(bounds_of(self.prior)).any()
+        return self.limit.reach if self.limit else 25.0 if bounded else np.inf
 
     def raw(self, coordinate: Any) -> Array:
         """Coordinate 0 is the current value, and 1 is a typical change whatever the data's unit."""

@@ -10,6 +10,7 @@ from jaxcode.inference.curvature import measure
 from jaxcode.inference.problem import Problem
 
 REFERENCE = Path(__file__).parent / "reference"
+CASES = Path(__file__).parent / "cases"
 SPITZER = dict(items="x", labels="cat", first_label=1, first=1, response="chose_pos")
 
 
@@ -45,6 +46,22 @@ def small_experiment():
 
 def reference(name):
     return pd.read_csv(REFERENCE / f"{name}.csv")
+
+
+def case(name, **layout):
+    return jc.read_trials(CASES / f"{name}.csv", **layout)
+
+
+def read_text(tmp_path, text, encoding="utf-8", **layout):
+    (tmp_path / "trials.csv").write_bytes(text.encode(encoding))
+    return jc.read_trials(tmp_path / "trials.csv", **layout)
+
+
+def assert_same(one, other):
+    np.testing.assert_array_equal(one.response, other.response)
+    np.testing.assert_array_equal(one.subject, other.subject)
+    for name in one.inputs:
+        np.testing.assert_array_equal(one.inputs[name], other.inputs[name])
 
 
 def estimates(result):

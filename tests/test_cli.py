@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import Line, line_trials
+from helpers import CASES, Line, line_trials
 
 import jaxcode as jc
 from jaxcode.cli import main
@@ -79,11 +79,30 @@ def test_fit_predict_simulate_sensitivity_and_recover_work_together():
 def test_compare_writes_evidence_that_select_reads():
     assert run("compare t.csv --model constant --model constant:by=prior --folds 3 --out c") == 0
     models = pd.read_csv("c/models.csv").set_index("label")
-    assert summary("c")["best"] == models["bic"].idxmin()
-    assert summary("c")["bic"] == pytest.approx(models["bic"].min())
+    assert summary("c")["best"] == (best := models["held_out"].idxmax())
+    assert summary("c")["bic"] == pytest.approx(models["bic"][best])
     assert run("select c/evidence.csv --out s") == 0
     ours, again = pd.read_csv("c/group.csv"), pd.read_csv("s/group.csv")
     pd.testing.assert_frame_equal(ours, again, atol=0.005)
+
+
+def test_the_verdict_follows_the_fits_that_let_subjects_differ(capsys):
+    models = "--options left right --model constant --model constant:bias"
+    assert main(["compare", str(CASES / "disagree.csv"), *models.split(), "--out", "c"]) == 0
+    table = pd.read_csv("c/models.csv").set_index("model")
+    assert list(table.index) == ["constant", "constant:bias"]
+    assert (table["bic"].idxmin(), summary("c")["best"]) == ("constant", "constant:bias")
+    assert capsys.readouterr().out.count("let each subject have their own values") == 1
+
+
+def test_many_missed_trials_and_chosen_orders_are_cautions(capsys):
+    line = "--options left right --model noise --out f"
+    assert main(["fit", str(CASES / "timeouts.csv"), *line.split()]) == 0
+    missed, chosen = summary("f")["cautions"]
+    assert missed.startswith("15% of the trials") and "underestimates the noise" in missed
+    assert chosen.startswith("BIC chose noise_nodes on these same trials")
+    assert capsys.readouterr().out.count(missed) == 1
+    assert missed in repr(jc.load("f")) and missed in Path("f/report.html").read_text()
 
 
 def test_sampling_that_fails_its_checks_writes_its_results_with_a_status_of_its_own():

@@ -8,7 +8,7 @@ from scipy.special import ndtr
 import jaxcode as jc
 from jaxcode.analysis.choices import performance_ratio
 from jaxcode.analysis.experiment import NOISE, RANGE
-from jaxcode.data.comparison import difference
+from jaxcode.data.options import difference
 from jaxcode.inference.levels import find_levels
 
 

@@ -55,7 +55,7 @@ def test_densities_sum_to_one_and_match_simulations(layout, responses):
 
 def test_narrow_motor_noise_on_a_circle_matches_the_von_mises_measurement():
     responses = np.arange(150.0, 210, 3) % 180
-    trials = estimation_trials(np.full(20, 179.0), responses, period=180)
+    trials = estimation_trials(np.full(20, 179.0), responses, period=180, resolution=0)
     model = jc.models.for_trials("flat", trials, lapse=False).set(precision=8, motor_noise=0.01)
     exact = scipy.stats.vonmises.logpdf(np.radians(2 * (responses - 179)), 8) + np.log(np.pi / 90)
     np.testing.assert_allclose(jc.predict(model, trials)["log_likelihood"], exact, atol=0.002)
@@ -228,7 +228,8 @@ def test_a_subject_with_no_noise_holds_up_nobody_elses_grid():
     trials = estimation_trials(stimulus, stimulus + noise, {"subject": np.arange(200) // 100})
     model = jc.models.for_trials("flat", trials, lapse=False).fix(motor_noise=1)
     found = jc.fit(model, trials, per_subject=True, starts=1)
-    assert list(found.units["converged"]) == [True, False]
+    assert found.converged and found.model.refinements < 4
+    assert ["no sensory noise" in notes for notes in found.units["notes"]] == [False, True]
 
 
 def test_predictions_on_a_circle_are_averaged_across_the_wrap():

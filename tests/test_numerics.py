@@ -98,3 +98,10 @@ def test_the_circles_normaliser_keeps_its_curvature_at_any_width(precision, tole
             expected = [float(mpmath.diff(exact, int(u), order)) for u in points]
         found = jax.jit(jax.vmap(function))(points.astype(precision))
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
+def test_the_fast_logarithm_keeps_its_derivatives_inside_a_loop():
+    def value_and_slope(x):
+        return jax.value_and_grad(lambda x: jax.lax.map(fast_log, x[None])[0])(x)
+
+    np.testing.assert_allclose(jax.jacfwd(value_and_slope)(3.0), [1 / 3, -1 / 9])

@@ -115,3 +115,10 @@ def test_a_histogram_prior_follows_the_stimuli():
     x = np.array([30, 50, 70])
     prior = jc.analysis.observer_profile(model, x)["prior"]
     np.testing.assert_allclose(prior, 2 * (x - 10) / 80**2, rtol=0.05)
+
+
+def test_the_small_noise_bias_vanishes_at_a_cardinal():
+    model = jc.models.bayesian((0, 180, "circular")).fix(p=0)
+    profile = jc.analysis.observer_profile(model, [0, 90, 180, 20])
+    np.testing.assert_allclose(profile["small_noise_bias"][:3], 0, atol=1e-9)
+    assert abs(profile["small_noise_bias"][3]) > 0.05

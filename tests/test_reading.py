@@ -2,25 +2,14 @@ import numpy as np
 import pandas as pd
 import polars
 import pytest
-from helpers import estimation_trials
+from helpers import assert_same, estimation_trials
+from helpers import read_text as read
 
 import jaxcode as jc
 
 CLEAN = (
     "subject,red1,red2,green1,choice\na,1.5,4,2,red\na,2,1,7.25,green\nb,3,,1,red\nb,1,2,6,red\n"
 )
-
-
-def read(tmp_path, text, encoding="utf-8", **layout):
-    (tmp_path / "trials.csv").write_bytes(text.encode(encoding))
-    return jc.read_trials(tmp_path / "trials.csv", **layout)
-
-
-def assert_same(one, other):
-    np.testing.assert_array_equal(one.response, other.response)
-    np.testing.assert_array_equal(one.subject, other.subject)
-    for name in one.inputs:
-        np.testing.assert_array_equal(one.inputs[name], other.inputs[name])
 
 
 @pytest.mark.parametrize(

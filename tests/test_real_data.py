@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,3 +72,53 @@ def test_growing_precision_explains_numerosity_better(data):
     )
     assert constant.converged and growing.converged
     assert growing.log_likelihood > constant.log_likelihood + 30
+
+
+ESTIMATES = dict(task="estimation", response="estimate", stimulus="shown")
+ANGLES = dict(task="estimation", response="response", period=180)
+SEARCH = dict(task="search", items="x", target="target", period=6.283185, response="response")
+SPEEDS = dict(options=("test", "ref"), response="test_faster", first=1)
+
+
+@pytest.mark.parametrize(
+    "name, layout, count",
+    [
+        ("garcia2023", dict(options=("n2", "n1"), response="chose_n2", first=1), 13_756),
+        ("cheyette2019", ESTIMATES | dict(time="duration"), 1664),
+        ("glasauer2021", ESTIMATES | dict(where="valid=1"), 11_115),
+        ("stocker2006", SPEEDS, 24_479),
+        ("pascucci2019", ANGLES | dict(stimulus="orientation"), 4400),
+        ("noel2021", ANGLES | dict(stimulus="target"), 14_299),
+        ("mihali2020", SEARCH | dict(where="task=localize"), 17_600),
+        ("mihali2020", SEARCH | dict(where="task=detect", present=1), 17_600),
+        ("roitman2002", dict(options="coherence", criterion=0, response="correct", first=1), 6149),
+        ("tonality", dict(task="custom", inputs="tuning", response="major"), 1200),
+    ],
+)
+def test_real_extremes_and_skewed_stimuli_pass(data, name, layout, count):
+    positive = name in ("garcia2023", "cheyette2019", "glasauer2021", "stocker2006")
+    for scale in ["linear"] + ["log"] * positive:
+        trials = jc.read_trials(data / f"{name}.csv", scale=scale, **layout)
+        trials.require_one_direction()
+        assert len(trials) == count
+
+
+def test_the_default_observer_converges_on_orientations(data):
+    trials = jc.read_trials(data / "pascucci2019.csv", stimulus="orientation", **ANGLES)
+    fit = jc.fit(jc.models.for_trials("bayesian", trials), trials)
+    assert fit.converged and "the encoder is flat" in " ".join(fit.warnings)
+
+
+def test_a_mode_decoders_errors_are_borne_out_by_a_step(data):
+    trials = jc.read_trials(data / "stocker2006.csv", where="subject=2", scale="log", **SPEEDS)
+    model = jc.models.for_trials("bayesian", trials, decoder="mode")
+    fit = jc.fit(model, trials, "precision:contrast")
+    table = fit.parameters
+    for row in table.index[(table["name"] == "precision") & (table["condition"] != "0.05")]:
+        step = (table.index == row) * table["se"][row] / table["estimate"][row]
+        moved = (table.assign(estimate=table["estimate"] * np.exp(x)) for x in (step, -step))
+        scores = [
+            jc.predict(dataclasses.replace(fit, parameters=x))["log_likelihood"] for x in moved
+        ]
+        assert fit.log_likelihood - np.sum(scores) / 2 > 0.25
+    assert (table["se"] / table["estimate"]).min() > 0.03

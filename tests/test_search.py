@@ -107,3 +107,22 @@ def test_proposals_that_the_solver_cannot_finish_are_rejected_and_counted():
     assert found.checks["failed_solves"] > 0
     assert np.isfinite(found.tree["sample_stats/energy"]).all()
     assert not found.converged
+
+
+def test_a_fit_and_its_model_compute_at_the_fitted_values():
+    design, display = search_design(400, subjects=2), [0, 0.9]
+    model = jc.models.for_trials("search", design, precision="linear")
+    trials = jc.simulate(model.set(alpha=5), design)
+    fit = jc.fit(model, trials, priors=True, starts=1)
+    alpha = fit.parameters.set_index("name")["estimate"]["alpha"]
+    for source in (fit, fit.model, fit.model.fix(lapse=0)):
+        last = jc.analysis.trajectory(source, display, until=1)["precision"].iloc[-1]
+        assert last == pytest.approx(alpha)
+    np.testing.assert_allclose(jc.predict(fit.model, trials)["log_likelihood"], fit.pointwise)
+
+    split = jc.fit(model, trials, "alpha:subject", priors=True, starts=1)
+    ends = jc.analysis.trajectory(split, display, until=1).query("time == 1")
+    own = split.parameters.query("name == 'alpha'")
+    np.testing.assert_allclose(ends["precision"], own["estimate"])
+    with pytest.raises(jc.InputError, match="'alpha' has an estimate for each condition"):
+        jc.analysis.trajectory(split.model, display)

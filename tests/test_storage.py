@@ -93,3 +93,11 @@ def test_broken_and_newer_files_are_refused(tmp_path):
     xr.Dataset(attrs={"jaxcode_format": 99}).to_netcdf(path, engine="h5netcdf")
     with pytest.raises(jc.InputError, match="newer"):
         jc.load(path)
+
+
+def test_a_format_1_search_in_milliseconds_keeps_its_unit_when_saved_again(tmp_path):
+    jc.save(jc.load(STORED[0].with_name("format1_milliseconds.nc")), tmp_path / "r.nc")
+    result = jc.load(tmp_path / "r.nc")
+    trials = jc.read_trials(result.trials.to_frame(), result.trials.layout)
+    assert result.model.parameters.set_index("name")["value"]["tau"] == 1000
+    np.testing.assert_allclose(jc.predict(result, trials)["log_likelihood"], result.pointwise)

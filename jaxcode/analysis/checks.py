@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcode.analysis.conditions import binned, condition_labels
-from jaxcode.data.comparison import difference
+from jaxcode.data.options import difference
 from jaxcode.data.trials import Trials
 from jaxcode.inference.predicting import bind, draw_responses
 from jaxcode.inference.results import Result
@@ -85,6 +85,8 @@ def _estimation(trials: Trials) -> Iterator[Check]:
     stimulus, period, log = trials.stimuli, trials.layout.period, trials.layout.scale == "log"
 
     def error(responses: np.ndarray) -> np.ndarray:
+        # One wild response would otherwise decide its bin's mean.
+        responses = responses if period else responses.clip(*trials.range)
         gap = np.log(responses / stimulus) if log else responses - stimulus
         return gap - period * np.round(gap / period) if period else gap
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxcode.data.comparison import difference
+from jaxcode.data.options import difference
 from jaxcode.data.trials import Trials
 from jaxcode.inference.levels import By, Levels, find_levels
 from jaxcode.inference.predicting import Source, bind
@@ -23,11 +23,8 @@ def typical(
     if not isinstance(source, Result):
         task, levels, values = bind(source, trials, by=by)
         return task, levels, values[0]
-    table = source.parameters
-    table = table[table["level"] == "group"] if "level" in table else table
-    medians = table.groupby(["name", "condition"], as_index=False)["estimate"].median()
     levels = find_levels(source.task, trials, source.splits, per_subject=False)
-    return source.task, levels, levels.values_from(medians.assign(subject=""))
+    return source.task, levels, levels.values_from(source.typical.assign(subject=""))
 
 
 def conditions_of(source: Source, trials: Trials) -> Iterator[tuple[str, Any, Trials]]:

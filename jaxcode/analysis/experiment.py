@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxcode import models
-from jaxcode.data.reading import MOST_TRIALS, read_trials
+from jaxcode.data.reading import read_trials
+from jaxcode.data.sources import MOST_TRIALS
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.inference.predicting import simulate

@@ -33,7 +33,7 @@ def observer_profile(
     if isinstance(source, Result):
         tasks = [(label, task) for label, task, _ in conditions_of(source, source.trials)]
     else:
-        tasks = [("", as_model(source).task)]
+        tasks = [("", as_model(source).at_values())]
     tables = []
     for label, task in tasks:
         if not (observers := observers_of(task)):

@@ -103,7 +103,7 @@ def identifiability(
     """
     trials = trials_of(source, trials)
     if not isinstance(source, Result):
-        source = as_model(source).task.adapt(trials)
+        source = as_model(source).at_values(trials)
     task, levels, values = typical(source, trials, by)
     splits = source.splits if isinstance(source, Result) else resolve_splits(task, trials, by)
     subjects, table = Problem(task, trials, splits, True, merge=False, adapt=False), levels.table

@@ -82,7 +82,7 @@ def probe(source: Source, trials: Trials | None, output: Output, by: By, with_fi
         if output in OF_TRIALS:
             raise InputError(f"The output '{output}' needs trials.")
         task, trials = (
-            as_model(source).task,
+            as_model(source).at_values(),
             Trials.from_frame(pd.DataFrame({"y": [0]}), ["y"], "y"),
         )
         values = find_levels(task, trials, {}, False).base[None]

@@ -90,7 +90,7 @@ class _Subject:
 
     def truth(self) -> Any:
         source = (
-            self.source if isinstance(self.source, Result) else self.model.task.adapt(self.trials)
+            self.source if isinstance(self.source, Result) else self.model.at_values(self.trials)
         )
         return typical(source, self.trials, self.by)
 

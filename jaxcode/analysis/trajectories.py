@@ -8,21 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxcode.data.columns import MOST_ITEMS
+from jaxcode.analysis.conditions import conditions_of
+from jaxcode.data.stimuli import MOST_ITEMS
 from jaxcode.dynamics.beliefs import Beliefs, CosineMatch, Display
 from jaxcode.errors import InputError
-from jaxcode.inference.predicting import require_solved
+from jaxcode.inference.predicting import Source, require_solved
+from jaxcode.inference.results import Result
 from jaxcode.models.model import Model, as_model
 from jaxcode.numerics.normal import above_zero
 from jaxcode.tasks.search import Searcher
-from jaxcode.tasks.task import AbstractTask
 
 NOTE_TARGETS = (0.55, 0.75, 0.9, 0.95)
 NOTE_FOILS = ((0.0, 0.05, 0.1), (0.0, 0.25, 0.5))
 
 
-def _searcher(model: Model | AbstractTask) -> Any:
-    if not isinstance(searcher := getattr(as_model(model).task, "searcher", None), Searcher):
+def _searcher(source: Source) -> Any:
+    model = source.require_model() if isinstance(source, Result) else as_model(source)
+    if not isinstance(searcher := getattr(model.at_values(), "searcher", None), Searcher):
         raise InputError("This analysis needs a search or a trace model.")
     return searcher
 
@@ -39,9 +41,18 @@ def _by_item(values: Any) -> dict[str, Any]:
 
 
 def trajectory(
-    model: Model | AbstractTask, similarity: Sequence[float], until: float = 2.5, points: int = 101
+    model: Source, similarity: Sequence[float], until: float = 2.5, points: int = 101
 ) -> pd.DataFrame:
-    """Precision, the tracked spread and each item's expected value, from time 0 to `until`."""
+    """Precision, the tracked spread and each item's expected value, from time 0 to `until`.
+
+    A result whose parameters are split gives one after another, with a column `condition`.
+    """
+    if isinstance(model, Result) and model.splits:
+        tables = [
+            trajectory(task, similarity, until, points).assign(condition=label)
+            for label, task, _ in conditions_of(model, model.trials)
+        ]
+        return pd.concat(tables, ignore_index=True)
     if not (0 < until < np.inf and 2 <= points <= 100_000):
         raise InputError("A trajectory ends at a time above 0, and has 2 to 100,000 points.")
     time = np.linspace(0, until, points)
@@ -61,7 +72,7 @@ def _solve(searcher: Any, time: Any, display: Display) -> Any:
 
 
 def beliefs_by_precision(
-    model: Model | AbstractTask, similarity: Sequence[float], most: float, points: int = 101
+    model: Source, similarity: Sequence[float], most: float, points: int = 101
 ) -> pd.DataFrame:
     """Each item's value, the spread and, for the cosine rule, each log-likelihood ratio."""
     precision = np.linspace(0, most, points)
@@ -84,7 +95,7 @@ def _beliefs(beliefs: Beliefs, display: Display, precision: Any) -> Any:
     )
 
 
-def best_precision(model: Model | AbstractTask, similarity: Sequence[float]) -> float:
+def best_precision(model: Source, similarity: Sequence[float]) -> float:
     """The precision, up to 1e5, at which the spread is largest."""
     beliefs, grid = _searcher(model).dynamics.beliefs, np.geomspace(1e-3, 1e5, 801)
     return float(_best(beliefs, _display(similarity, len(grid)), grid))

@@ -15,8 +15,8 @@ LAYOUT, OUTPUT, MODELLING, FOLDS, WORK = Layout(), Output(), Modelling(), Folds(
 SETTINGS = Settings()
 
 
-def read(data: list[Path], layout: Layout, responses: bool | None = True) -> Any:
-    trials = jc.read_trials(data if len(data) > 1 else data[0], layout, responses=responses)
+def read(data: list[Path], like: Layout | None = None, **options: Any) -> Any:
+    trials = jc.read_trials(data if len(data) > 1 else data[0], like, **options)
     say(f"Read {trials!r}")
     return trials
 
@@ -43,7 +43,9 @@ def analyze(
     """
     if not data and layout != LAYOUT:
         raise InputError("Options that describe a data file need a file. Name it before them.")
-    trials = read(data, layout) if data else jc.analysis.averaging_experiment(seed=output.seed)
+    trials = (
+        read(data, **vars(layout)) if data else jc.analysis.averaging_experiment(seed=output.seed)
+    )
     with work.options(output) as options:
         found = jc.analysis.analyze(
             trials, by, seed=output.seed, settings=settings.settings, **folds.options, **options
@@ -90,7 +92,7 @@ def fit(
     tune
         Choose a setting by cross-validation, as in smoothness=1,2,4,8.
     """
-    trials = read(data, layout)
+    trials = read(data, **vars(layout))
     built, by = modelling.build(model, trials)
     for setting, values in assignments([tune] if tune else []).items():
         values = [int(value) if value.is_integer() else value for value in values]
@@ -145,7 +147,7 @@ def sample(
     target_accept
         The acceptance rate that the step size is tuned for.
     """
-    trials = read(data, layout)
+    trials = read(data, **vars(layout))
     built, by = modelling.build(model, trials)
     limits: dict[str, Any] = {
         "draws": draws,
@@ -167,7 +169,8 @@ def sample(
 def _report(result: Any, folder: Path, **extras: Any) -> int:
     page = jc.report.result_page(result, **extras)
     cautions = [text for text in page.cautions if text not in result.warnings]
-    say(*(text for text in page.findings if text != f"{result.headline}."), *cautions)
+    said = [f"{result.headline}.", *result.cautions]
+    say(*(text for text in [*page.findings, *cautions] if text not in said))
     write_summary(result.summary | {"findings": page.findings, "cautions": cautions}, folder)
     page.write(folder)
     return 0 if result.converged or getattr(result, "per_subject", False) else UNCONVERGED
@@ -197,7 +200,7 @@ def compare(
     if len(set(names)) < max(2, len(names)):
         raise InputError("Name two or more different models with --model, or saved results.")
     if model:
-        trials = read(data, layout)
+        trials = read(data, **vars(layout))
         built = [modelling.build(spec, trials, one_of_several=True) for spec in model]
         known = {name for each, _ in built for name in each.settings}
         if unused := set(modelling.settings) - known:
@@ -209,7 +212,11 @@ def compare(
         named = dict(zip(names, results, strict=True))
         found = jc.compare(named, seed=output.seed, **folds.options, **options)
         page = jc.report.comparison_page(found)
-        say(found, *page.findings)
+        say(
+            found,
+            *(x for x in page.findings if x not in found.disagreement),
+            *results[0].trials.cautions,
+        )
         with output.writing() as folder:
             _write_comparison(page, found, folder)
     return _status(found)
@@ -232,6 +239,9 @@ def select(
     evidence: Path,
     /,
     *,
+    models: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = (),
+    holds: Literal["log-evidence", "bic", "aic"] | None = None,
+    decimal: Literal["point", "comma"] | None = None,
     method: Literal["exact", "variational"] = "exact",
     family: tuple[str, ...] = (),
     output: Output = OUTPUT,
@@ -241,14 +251,22 @@ def select(
     Parameters
     ----------
     evidence
-        A table with the column 'subject' and a column for each model. Higher is better.
+        A table with the column 'subject' and a column for each model.
+    models
+        The models' columns. Default: all the others.
+    holds
+        What those columns hold. Default: log evidences, of which the higher is the better.
+    decimal
+        The numbers' decimal mark. Default: what the file shows.
     method
         The exact posterior, or its variational approximation.
     family
         Models to sum over: NAME=MODEL,MODEL. May be repeated.
     """
     families = {rule.partition("=")[0]: rule.partition("=")[2].split(",") for rule in family}
-    found = jc.select(jc.read_evidence(evidence), method, families, output.seed)
+    found = jc.select(
+        jc.read_evidence(evidence, models, holds, decimal), method, families, output.seed
+    )
     say(found)
     with output.writing() as folder:
         jc.files.write_csv(found.table, folder / "group.csv")

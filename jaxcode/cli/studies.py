@@ -18,7 +18,7 @@ def _like(result: Any, data: list[Path], where: tuple[str, ...], responses: bool
     """Other trials, read as a result's were. A `where` of its own replaces the saved one."""
     saved = result.trials.layout
     try:
-        return read(data, dataclasses.replace(saved, where=where or saved.where), responses)
+        return read(data, saved, responses=responses, **({"where": where} if where else {}))
     except InputError as error:
         error.add_note(
             f"This file is read as the result's trials were: {saved}. Only --where can be given "
@@ -79,7 +79,11 @@ def _sources(
         results = {str(path): jc.load(path) for path in saved}
         first = next(iter(results.values()))
         return results, _like(first, files, layout.where, False) if files else first.trials, []
-    design = read(files, layout, False) if files else jc.analysis.averaging_design(seed=seed)
+    design = (
+        read(files, responses=False, **vars(layout))
+        if files
+        else jc.analysis.averaging_design(seed=seed)
+    )
     built = {spec: modelling.build(spec, design, len(specs) > 1) for spec in specs}
     if len({tuple(by) for _, by in built.values()}) > 1:
         raise InputError("Models that are split differently must be given as saved results.")

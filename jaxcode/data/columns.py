@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from jaxcode.data import strays
 from jaxcode.data.layout import Layout
 from jaxcode.data.table import Table, code_of, natural_order
 from jaxcode.errors import InputError, listing
 
-MOST_ITEMS = 256
+LONGEST_SECONDS, SHORTEST_MILLISECONDS = 60, 5
+"""Past these, a file's longest time is likely to be in the other unit."""
 
 
 class Reading(NamedTuple):
@@ -25,43 +27,6 @@ class Reading(NamedTuple):
     codes: tuple[str, ...] = ()
 
 
-def read_stimuli(
-    table: Table, columns: Sequence[str], layout: Layout
-) -> Float[np.ndarray, "item trial"]:
-    table, columns = _unlisted(table, columns)
-    if len(columns) > MOST_ITEMS:
-        raise InputError(f"{table.source}: {len(columns)} items is above the limit, {MOST_ITEMS}.")
-    if layout.period:
-        return read_angles(table, columns, layout.period)
-    stimuli = np.stack([table.within(c, *(layout.range or (-np.inf, np.inf))) for c in columns])
-    for column, own in zip(columns, stimuli, strict=True):
-        table.refuse(column, (own <= 0) & (layout.scale == "log"), "has no place on a log scale")
-    return stimuli
-
-
-def _unlisted(table: Table, columns: Sequence[str]) -> tuple[Table, Sequence[str]]:
-    """A single column whose cells are lists becomes a column for each place in them."""
-    if len(columns) > 1 or not table.cells[columns[0]].str.contains(r"[\[(;|]|, ").any():
-        return table, columns
-    bare = table.cells[columns[0]].str.replace(r"^(c?\(|\[)\s*|[\s,]*[\])]$", "", regex=True)
-    places = bare.str.split(r"\s*[,;|]\s*|\s+", n=MOST_ITEMS, regex=True, expand=True).fillna("")
-    names = [f"{columns[0]}, item {number + 1}" for number in places]
-    return Table(places.set_axis(names, axis="columns")), names
-
-
-def read_angles(table: Table, columns: Sequence[str], period: float) -> np.ndarray:
-    angles = np.stack([table.numbers(column) for column in columns])
-    for column, own in zip(columns, angles, strict=True):
-        reason = f"is more than two turns from 0 at a --period of {period:g}"
-        table.refuse(column, np.abs(own) > 2.001 * period, reason)
-    known = angles[~np.isnan(angles)]
-    if period >= 90 and len(np.unique(known)) > 20 and np.abs(known).max() < 6.3:
-        raise InputError(
-            f"{table.source}: column '{columns[0]}' looks like radians, but --period is {period:g}."
-        )
-    return angles
-
-
 def read_time(
     table: Table, layout: Layout, column: str | None = None
 ) -> Float[np.ndarray, " trial"]:
@@ -70,6 +35,25 @@ def read_time(
     column = column or table.column(layout.time, "--time")
     time = table.required(column)
     table.refuse(column, time < 0, "is a negative time")
+    return checked_times(table, column, time, layout)
+
+
+def checked_times(
+    table: Table, column: str, time: Float[np.ndarray, " trial"], layout: Layout
+) -> Float[np.ndarray, " trial"]:
+    # Exposures may span a wide range by design, so only a leap of a hundredfold is a stray.
+    stray = strays.far_from_the_rest(time, log=False) & (time > 100 * np.median(np.abs(time)))
+    reason = "lies far from the other times. Correct it, or leave it out with --where"
+    table.refuse(column, stray, reason)
+    if layout.time_unit == "ms" and time.max() < SHORTEST_MILLISECONDS:
+        raise InputError(
+            f"{table.source}: the times in column '{column}' reach only {time.max():g}, which "
+            "does not suit --time-unit ms."
+        )
+    # Only the dynamics of a search have defaults in seconds.
+    if layout.time_unit is None and layout.task in ("search", "trace"):
+        reason = "is long for seconds. Give the times' unit with --time-unit ms or --time-unit s"
+        table.refuse(column, time > LONGEST_SECONDS, reason)
     return time
 
 

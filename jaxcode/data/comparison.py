@@ -1,13 +1,12 @@
 """Trials on which one set of items is compared with another, or with a criterion."""
 
 import dataclasses
-from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Float
 
-from jaxcode.data.columns import Reading, range_of, read_either, read_stimuli, read_time
+from jaxcode.data.columns import Reading, range_of, read_either, read_time
 from jaxcode.data.layout import Layout
+from jaxcode.data.stimuli import read_stimuli, require_few, unlisted
 from jaxcode.data.table import Table, code_of
 from jaxcode.errors import InputError, listing
 
@@ -34,27 +33,7 @@ def read(table: Table, layout: Layout) -> Reading:
         columns = shared if shared[0] else table.per_option(layout.time, names) or shared
         inputs["time"] = np.stack([read_time(table, layout, column) for column in columns])
     response, codes = _choices(table, layout)
-    if table.find(layout.response):
-        _check_direction(inputs, response, ~empty, table, layout)
     return Reading(inputs, response, layout, empty, "with an empty option", codes)
-
-
-def item_weights(side: Float[np.ndarray, "item trial"], sums: bool = False) -> np.ndarray:
-    """±1 to compare sums, and ±1/n to compare means. Works on NumPy and JAX arrays."""
-    if sums:
-        return side
-    first, second = (side > 0) * 1.0, (side < 0) * 1.0
-    return first / first.sum(0).clip(1) - second / second.sum(0).clip(1)
-
-
-def difference(
-    inputs: Mapping[str, np.ndarray], sums: bool = False, period: float | None = None
-) -> Float[np.ndarray, " trial"]:
-    """How much larger the first option really is."""
-    terms = item_weights(inputs["side"], sums) * inputs["items"]
-    exact = terms.sum(0) - inputs["criterion"]
-    exact = exact - period * np.round(exact / period) if period else exact
-    return np.where(np.abs(exact) > 1e-12 * np.abs(terms).sum(0), exact, 0)
 
 
 def _option_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -67,9 +46,17 @@ def _option_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray]
     columns = [column for group in groups for column in group]
     if len(set(columns)) < len(columns):
         raise InputError(f"The options {listing(layout.options)} name the same columns.")
-    items = [read_stimuli(table, group, layout) for group in groups]
-    side = np.repeat([1.0, -1.0][: len(items)], [len(each) for each in items])
-    return np.concatenate(items), side[:, None]
+    if table.doubts.pairs and table.doubts.pairs <= {x[0] for x in groups if len(x) == 1}:
+        raise InputError(
+            f"{table.source}: the commas in {listing(sorted(table.doubts.pairs))} may be within "
+            "one number, or between items. Give the numbers' mark with --decimal comma or "
+            "--decimal point, or write lists as [31, 55]."
+        )
+    for number, group in enumerate(groups):
+        table, groups[number] = unlisted(table, group, layout)
+        require_few(table, groups[number])
+    side = np.repeat([1.0, -1.0][: len(groups)], [len(group) for group in groups])
+    return read_stimuli(table, [x for group in groups for x in group], layout), side[:, None]
 
 
 def _labelled_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -79,11 +66,16 @@ def _labelled_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarra
     labels = table.numbered(layout.labels, "--labels")
     if len(columns) != len(labels):
         raise InputError(f"{table.source} has {len(columns)} items but {len(labels)} labels.")
-    items = read_stimuli(table, columns, layout)
-    if len(items) > len(columns):
+    if unlisted(table, columns, layout)[1] != columns:
         raise InputError(f"{table.source}: lists of items go with --options, not with --labels.")
+    require_few(table, columns)
+    items = read_stimuli(table, columns, layout)
     for label, item in zip(labels, items, strict=True):
         table.refuse(label, (table.codes(label) == "") & ~np.isnan(item), "labels an item blank")
+        # The label of a blank item may be padding too.
+        table = table.with_cells(
+            table.cells.assign(**{label: table.cells[label].mask(np.isnan(item), "")})
+        )
     is_first, _ = read_either(table, labels, layout.first_label, "--first-label")
     return items, np.where(is_first, 1.0, -1.0)
 
@@ -103,22 +95,3 @@ def _choices(table: Table, layout: Layout) -> tuple[np.ndarray, tuple[str, ...]]
         return (codes == code_of(names[0])) * 1.0, names[::-1]
     is_first, other = read_either(table, [column], layout.first, "--first", layout.declared)
     return is_first[0] * 1.0, (other, str(layout.first))
-
-
-def _check_direction(
-    inputs: dict[str, np.ndarray], first: np.ndarray, used: np.ndarray, table: Table, layout: Layout
-) -> None:
-    by_means, by_sums = (np.sign(difference(inputs, sums, layout.period)) for sums in (False, True))
-    # Only trials on which means and sums agree have one right answer.
-    decided = used & (by_means == by_sums) & (by_means != 0)
-    truth, chosen, count = by_means[decided], 2 * first[decided] - 1, decided.sum()
-    if count == 0:
-        return
-    # A subject who always gives one answer can be below chance without being reversed.
-    against = min(-np.mean(truth * chosen), truth.mean() * chosen.mean() - np.mean(truth * chosen))
-    if against * np.sqrt(count) > 3.5:
-        raise InputError(
-            f"{table.source}: only {np.mean(truth == chosen):.0%} of the responses in column "
-            f"'{layout.response}' choose the larger option, clearly below chance. --first must "
-            "name the response that means the first option is larger."
-        )

@@ -1,9 +1,11 @@
 """Trials of any other task: numeric inputs and a numeric response."""
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxcode.data.columns import Reading
 from jaxcode.data.layout import Layout
+from jaxcode.data.stimuli import refuse_codes, without_codes
 from jaxcode.data.table import Table
 from jaxcode.errors import InputError
 
@@ -11,7 +13,20 @@ from jaxcode.errors import InputError
 def read(table: Table, layout: Layout) -> Reading:
     if not layout.inputs:
         raise InputError("A custom task needs the columns that it reads, named with --inputs.")
-    inputs = {name: table.required(table.column(name, "--inputs")) for name in layout.inputs}
+    columns = [table.column(name, "--inputs") for name in layout.inputs]
+    for column in columns:
+        table.required(column)
+    values = [without_codes(table, [column], layout)[0] for column in columns]
     column = table.find(layout.response)
-    response = table.required(column) if column else np.zeros(len(table))
-    return Reading(inputs, response, layout, np.zeros(len(table), bool), "")
+    response = read_measurements(table, column, layout) if column else np.zeros(len(table))
+    inputs = dict(zip(layout.inputs, values, strict=True))
+    return Reading(
+        inputs, response, layout, np.isnan(np.sum(values, axis=0)), "with a missing input"
+    )
+
+
+def read_measurements(table: Table, column: str, layout: Layout) -> Float[np.ndarray, " trial"]:
+    """Responses on a scale that the reader knows nothing about."""
+    values = table.required(column)
+    refuse_codes(table, [column], values[None], layout)
+    return values

@@ -4,36 +4,62 @@ import dataclasses
 
 import numpy as np
 
-from jaxcode.data.columns import Reading, range_of, read_angles, read_stimuli, read_time
+from jaxcode.data import bins
+from jaxcode.data.columns import Reading, range_of, read_time
 from jaxcode.data.layout import Layout
+from jaxcode.data.stimuli import read_angles, read_stimuli, refuse_codes, unlisted
 from jaxcode.data.table import Table
 from jaxcode.errors import InputError
 
 MARGIN = 0.05
-USUAL_CODES = (-9999, -999, -99, -1, 999, 9999)
+MOST_WILD, WILD_SDS = 0.025, 4.0
+"""A wild response lies this many sds of the errors beyond all but this share of the others."""
 
 
 def read(table: Table, layout: Layout) -> Reading:
     column = table.column(layout.stimulus or "stimulus", "--stimulus")
-    stimulus, *others = read_stimuli(table, [column], layout)
-    if others:
+    if unlisted(table, [column], layout)[1] != [column]:
         raise InputError(
             f"{table.source}: column '{column}' holds lists, not one stimulus a trial."
         )
+    (stimulus,) = read_stimuli(table, [column], layout)
     inputs = {"stimulus": stimulus, "time": read_time(table, layout)}
-    absent, answers = np.isnan(stimulus), table.find(layout.response)
+    shown, answers = ~np.isnan(stimulus), table.find(layout.response)
     low, high = range_of(stimulus, table, layout)
     if answers is None:
         response = stimulus
     elif layout.period:
-        response = read_angles(table, [answers], layout.period)[0]
+        response = read_angles(table, answers, layout, stimulus)
     else:
         response = _responses(table, answers, stimulus, layout)
+    log, tame = layout.scale == "log", shown.copy()
+    if shown.any() and not layout.period:
+        tame[shown] = ~_wild(stimulus[shown], response[shown], log)
+    if answers is not None and tame.any():
+        layout = _with_bins(layout, stimulus[tame], response[tame])
     if not layout.period and not layout.range:
-        both = np.concatenate([stimulus, response])
-        low, high = _widened(np.nanmin(both), np.nanmax(both), layout.scale == "log")
+        low, high = _widened(min(low, response[tame].min()), max(high, response[tame].max()), log)
     settled = dataclasses.replace(layout, range=(low, high))
-    return Reading(inputs, response, settled, absent, "with no stimulus")
+    return Reading(inputs, response, settled, ~shown, "with no stimulus")
+
+
+def _wild(stimulus: np.ndarray, response: np.ndarray, log: bool) -> np.ndarray:
+    """The space is part of the model, so a few slips of the hand must not stretch it."""
+    stimulus, response = (np.log(x) if log else x for x in (stimulus, response))
+    share = max(MOST_WILD, min(1 / len(response), 0.1))
+    least, most = np.quantile(response, [share, 1 - share], method="nearest")
+    low, high = min(least, stimulus.min()), max(most, stimulus.max())
+    reach = max(WILD_SDS * bins.scatters(stimulus, response).max(), (high - low) / 4)
+    return (response < low - reach) | (response > high + reach)
+
+
+def _with_bins(layout: Layout, stimulus: np.ndarray, response: np.ndarray) -> Layout:
+    if layout.resolution is None:
+        layout = dataclasses.replace(layout, resolution=bins.find_resolution(stimulus, response))
+    if layout.ends is not None or layout.period:
+        return layout
+    ends = bins.find_ends(response, layout.resolution or 0)
+    return layout if ends == bins.NO_ENDS else dataclasses.replace(layout, ends=ends)
 
 
 def _widened(low: float, high: float, log: bool) -> tuple[float, float]:
@@ -50,16 +76,11 @@ def _responses(table: Table, column: str, stimulus: np.ndarray, layout: Layout) 
     if layout.scale == "log":
         least = (layout.resolution or 0) / 2
         table.refuse(column, response <= least, f"has no place on a log scale{hint}")
-    coded = np.isin(response, USUAL_CODES)
-    others = np.concatenate([stimulus, response[~coded]])
-    low, high = np.nanmin(others), np.nanmax(others)
-    stray = (np.abs(response - (low + high) / 2) > 1.5 * (high - low)) | (
-        (response < 0) & (low >= 0) & (np.sum(response == -1) > 1 + 2 * np.sum(response == 0))
-    )
-    table.refuse(column, coded & stray, f"lies apart from every other value{hint}")
+    refuse_codes(table, [column], response[None], layout, stimulus)
     if layout.range:
         far = np.abs(response - np.mean(layout.range)) > np.ptp(layout.range)
-        table.refuse(column, far, f"is far outside --range, which should cover the responses{hint}")
+        reason = f"is far outside --range, which should cover the responses{hint}"
+        table.refuse(column, far & (far.mean() > 2 * MOST_WILD), reason)
     _refuse_circular(table, stimulus, response)
     return response
 

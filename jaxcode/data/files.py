@@ -1,33 +1,43 @@
 """From a file or a data frame to a table of text, indexed by where each row came from."""
 
+import contextlib
 import csv
 import io
 import itertools
 import os
+import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
+from jaxcode.data.decimals import Decimal, standardised
+from jaxcode.data.table import Table
 from jaxcode.errors import InputError, listing
 
 LARGEST_FILE = 1_000_000_000
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = ",;\t| "
 ROWS_ABOVE_HEADER = 50
 
 Row = tuple[int, list[str]]
 
 
-def load_table(source: Any, expected: Sequence[str]) -> pd.DataFrame:
+def load_table(source: Any, expected: Sequence[str], decimal: Decimal | None = None) -> Table:
     """Cells as stripped text, indexed by file and row. The header names an `expected` column."""
+    cells, separator, unread = _load(source, expected)
+    return Table(*standardised(cells, separator, decimal), unread=unread)
+
+
+def _load(source: Any, expected: Sequence[str]) -> tuple[pd.DataFrame, str, tuple[str, ...]]:
+    """The cells, their separator and the sheets left unread. Stored numbers count as CSV's."""
     if hasattr(source, "to_pandas"):
         source = source.to_pandas()
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, source.attrs.get("name", "the data frame"))
+        return _from_frame(source, source.attrs.get("name", "the data frame")), ",", ()
     path = Path(os.fspath(source))
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
@@ -35,10 +45,11 @@ def load_table(source: Any, expected: Sequence[str]) -> pd.DataFrame:
         raise InputError(f"{path} is above the limit of {LARGEST_FILE:,} bytes for one file.")
     try:
         if path.suffix.lower() == ".parquet":
-            return _from_frame(pd.read_parquet(path), str(path))
-        if path.suffix.lower() == ".xlsx":
-            return _from_workbook(path, expected)
-        return _from_text(path, expected)
+            return _from_frame(pd.read_parquet(path), str(path)), ",", ()
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            cells, unread = _from_workbook(path, expected)
+            return cells, ",", unread
+        return *_from_text(path, expected), ()
     except InputError:
         raise
     except Exception as error:  # Each format's library has errors of its own.
@@ -52,26 +63,60 @@ def _from_frame(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     return _tidy(cells, name, range(1, len(frame) + 1))
 
 
-def _from_workbook(path: Path, expected: Sequence[str]) -> pd.DataFrame:
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
-    rows = {
-        name: list(enumerate(s.fillna("").to_numpy().tolist(), 1)) for name, s in sheets.items()
-    }
-    with_trials = [name for name in rows if _find_header(rows[name], expected)[0][0]]
-    if len(with_trials) > 1:
+def _from_workbook(path: Path, expected: Sequence[str]) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    sheets = {name: rows for name, rows in _sheets(path).items() if any(any(r) for _, r in rows)}
+    if not sheets:
+        raise InputError(f"{path} is empty.")
+    headers = {name: _find_header(rows, expected)[0] for name, rows in sheets.items()}
+    main = max(headers, key=lambda name: headers[name][0])
+    others = [name for name in sheets if name != main]
+    if rivals := [
+        name
+        for name in others
+        if headers[name][0] or any(_like_data(row, headers[main][1]) for _, row in sheets[name])
+    ]:
         raise InputError(
-            f"{path} has data on the sheets {listing(with_trials)}. Save each as a file of its own."
+            f"{path} has data on the sheets {listing([main, *rivals])}. Save each as a file of its "
+            "own, with a header."
         )
-    return _from_rows(rows[(with_trials or list(rows))[0]], path, expected)
+    return _from_rows(sheets[main], path, expected), tuple(f"{path.name}: {x}" for x in others)
 
 
-def _from_text(path: Path, expected: Sequence[str]) -> pd.DataFrame:
-    matches = charset_normalizer.from_path(path, threshold=1, cp_isolation=ENCODINGS)
-    # Valid UTF-8 is no accident, but a short file can score better as something else.
-    text = next((each for each in matches if each.encoding == "utf_8"), matches.best())
-    if text is None:
+def _sheets(path: Path) -> dict[str, list[Row]]:
+    """Read without pandas, which takes an error such as #REF! for a blank."""
+    import openpyxl
+
+    def text(cell: object) -> str:
+        if isinstance(cell, float) and cell.is_integer():
+            return str(int(cell))
+        return "" if cell is None else str(cell)
+
+    sheets = {}
+    # Its warnings are of styles and extensions, which hold no data.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+    ):
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()
+            rows = [list(map(text, row)) for row in sheet.values]
+            width = max(map(len, rows), default=0)
+            sheets[sheet.title] = [(n, x + [""] * (width - len(x))) for n, x in enumerate(rows, 1)]
+    return sheets
+
+
+def _like_data(row: list[str], width: int) -> bool:
+    """About as wide as the header, and with numbers in it, where a title or a note is not."""
+    filled = [cell.strip() for cell in row if cell.strip()]
+    numbers = sum(bool(re.fullmatch(r"[-+]?[\d.,]*\d", cell)) for cell in filled)
+    return len(filled) > 2 / 3 * width and numbers >= max(2, len(filled) / 3)
+
+
+def _from_text(path: Path, expected: Sequence[str]) -> tuple[pd.DataFrame, str]:
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    if "\0" in text:
         raise InputError(f"{path} is not text. Save it as CSV, TSV, xlsx or Parquet.")
-    lines = io.StringIO(unicodedata.normalize("NFC", str(text)), newline="").readlines()
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline="").readlines()
 
     def split(lines: list[str], separator: str, strict: bool) -> Iterable[Row]:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -82,7 +127,7 @@ def _from_text(path: Path, expected: Sequence[str]) -> pd.DataFrame:
 
     top = lines[:ROWS_ABOVE_HEADER]
     separator = max(SEPARATORS, key=lambda s: _rank(list(split(top, s, False)), s, expected))
-    return _from_rows(list(split(lines, separator, True)), path, expected)
+    return _from_rows(list(split(lines, separator, True)), path, expected), separator
 
 
 def _rank(rows: list[Row], separator: str, expected: Sequence[str]) -> tuple[bool, bool, int]:
@@ -105,6 +150,8 @@ def _from_rows(rows: list[Row], path: Path, expected: Sequence[str]) -> pd.DataF
     (_, named), position = _find_header(rows, expected)
     if not named:
         raise InputError(f"{path} is empty.")
+    if above := [number for number, row in rows[:position] if _like_data(row, named)]:
+        raise InputError(f"{path}, row {above[0]} looks like data, but stands above the header.")
     header = rows[position][1]
     while not header[-1].strip():
         header = header[:-1]

@@ -7,6 +7,8 @@ from typing import Literal
 
 from jaxcode.errors import InputError
 
+CHOICES = {"scale": ("linear", "log"), "time_unit": ("s", "ms"), "decimal": ("point", "comma")}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -39,9 +41,14 @@ class Layout:
     stimulus: str | None = None
     """Estimation: the column of stimuli. Default: 'stimulus'."""
     resolution: float | None = None
-    """Estimation: the step that responses were rounded to."""
+    """Estimation: the step that responses were rounded to, or 0. Default: from the data."""
+    ends: tuple[float, float] | None = None
+    """Estimation: the lowest and highest answer that the scale allowed, or -inf and inf for none.
+    Default: where answers pile up."""
     time: str | None = None
     """The column of exposures or deadlines, or of a trace's sample times."""
+    time_unit: Literal["s", "ms"] | None = None
+    """The unit of those times. Default: seconds."""
     target: str | None = None
     """Search: the target's angle or vector. Without it, the items are similarities."""
     present: str | None = None
@@ -55,9 +62,11 @@ class Layout:
     inputs: tuple[str, ...] = ()
     """Custom: the numeric columns that the task reads."""
     where: tuple[str, ...] = ()
-    """Keep only the rows with COLUMN=VALUE, or COLUMN!=VALUE. Repeat it to keep several values."""
+    """Keep only the rows with COLUMN=VALUE; also !=, <, <=, > and >=. May be repeated."""
     missing: tuple[str, ...] = ()
-    """A response that means the trial was missed. May be repeated."""
+    """A code for a missed trial or a missing item. May be repeated."""
+    decimal: Literal["point", "comma"] | None = None
+    """The numbers' decimal mark. Default: what each file shows."""
 
     def __post_init__(self) -> None:
         # JSON gives lists, and Python users write one option or one code without a tuple.
@@ -68,8 +77,9 @@ class Layout:
         for name in ("first", "first_label", "present", "absent"):
             if (code := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(code))
-        if self.range is not None:
-            object.__setattr__(self, "range", tuple(map(float, self.range)))
+        for name in ("range", "ends"):
+            if (pair := getattr(self, name)) is not None:
+                object.__setattr__(self, name, tuple(map(float, pair)))
         self._check()
 
     @property
@@ -89,12 +99,17 @@ class Layout:
     def _check(self) -> None:
         if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise InputError("--range needs a lower and then a higher finite number.")
-        for name in ("period", "resolution"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise InputError(f"--{name} needs a number above 0.")
+        if self.ends and (self.period or not self.ends[0] < self.ends[1]):
+            raise InputError("--ends needs a lower and then a higher number, and no --period.")
+        if self.period is not None and not 0 < self.period < math.inf:
+            raise InputError("--period needs a number above 0.")
+        if not 0 <= (self.resolution or 0) < math.inf:
+            raise InputError("--resolution needs a number above 0, or 0 for no rounding.")
         if self.criterion is not None and not math.isfinite(self.criterion):
             raise InputError("--criterion needs a finite number.")
-        if self.scale not in ("linear", "log"):
-            raise InputError(f"--scale is 'linear' or 'log', not '{self.scale}'.")
+        for name, allowed in CHOICES.items():
+            if (value := getattr(self, name)) not in (*allowed, getattr(Layout, name)):
+                option = name.replace("_", "-")
+                raise InputError(f"--{option} is '{allowed[0]}' or '{allowed[1]}', not '{value}'.")
         if self.scale == "log" and (self.period or (self.range and self.range[0] <= 0)):
             raise InputError("--scale log needs a range above 0, and no --period.")

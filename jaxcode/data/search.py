@@ -6,8 +6,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxcode.data.columns import Reading, read_angles, read_either, read_stimuli, read_time
+from jaxcode.data.columns import Reading, checked_times, read_either, read_time
+from jaxcode.data.custom import read_measurements
 from jaxcode.data.layout import Layout
+from jaxcode.data.stimuli import read_stimuli, require_few, unlisted
+from jaxcode.data.strays import USUAL_CODES, as_numbers
 from jaxcode.data.table import Table, code_of
 from jaxcode.errors import InputError, listing
 
@@ -33,7 +36,6 @@ def read_search(table: Table, layout: Layout) -> Reading:
             (present,), other = read_either(
                 table, [column], layout.present, "--present", layout.declared
             )
-            _check_direction(table, inputs, present, ~empty)
             response = present * 1.0
         return Reading(inputs, response, layout, empty, EMPTY, (other, layout.present))
     codes = (*places, *([] if layout.absent is None else [layout.absent]))
@@ -44,11 +46,12 @@ def read_search(table: Table, layout: Layout) -> Reading:
 
 def read_trace(table: Table, layout: Layout) -> Reading:
     inputs, places, layout = _display(table, layout)
-    inputs["time"] = table.required(table.column(layout.time or "time", "--time"))
+    times = table.column(layout.time or "time", "--time")
+    inputs["time"] = checked_times(table, times, table.required(times), layout)
     recorded = _place(table, table.column(layout.recorded, "--recorded"), places, inputs, "")
     inputs["recorded"] = recorded == np.arange(len(places))[:, None]
     column = table.find(layout.response)
-    response = table.numbers(column) if column else np.zeros(len(table))
+    response = read_measurements(table, column, layout) if column else np.zeros(len(table))
     return Reading(inputs, response, layout, inputs["shown"].sum(0) == 0, EMPTY)
 
 
@@ -58,31 +61,45 @@ def _display(table: Table, layout: Layout) -> tuple[Inputs, tuple[str, ...], Lay
         raise InputError("Name the items' columns with --items, as in --items x for x1, x2, ...")
     inputs = {}
     if layout.target and not layout.period:
-        similarity, columns, dimensions = _cosines(table, stem, layout.target)
+        similarity, columns, dimensions = _cosines(table, stem, layout.target, layout)
         layout = dataclasses.replace(layout, dimensions=dimensions)
     elif layout.period:
         columns = table.numbered(stem, "--items")
         target = table.column(layout.target or "target", "--target")
-        *items, target = read_angles(table, [*columns, target], layout.period)
+        require_few(table, columns)
+        *items, target = read_stimuli(table, [*columns, target], layout)
         similarity = np.cos(2 * np.pi * (np.array(items) - target) / layout.period)
         inputs = {"items": np.nan_to_num(items), "target": np.nan_to_num(target)}
     else:
         columns = table.numbered(stem, "--items")
-        if len(similarity := read_stimuli(table, columns, Layout())) > len(columns):
+        if unlisted(table, columns, layout)[1] != columns:
             raise InputError(f"{table.source}: a search needs a column for each item, not lists.")
-        for column, own in zip(columns, similarity, strict=True):
-            reason = "is not a similarity from -1 to 1; for angles, give --target and --period"
-            table.refuse(column, np.abs(own) > 1 + 1e-9, reason)
+        require_few(table, columns)
+        similarity = np.stack([table.numbers(column) for column in columns])
+        impossible = np.abs(similarity) > 1 + 1e-9
+        similarity[impossible & np.isin(similarity, as_numbers(layout.missing))] = np.nan
+        reason = (
+            "is not a similarity from -1 to 1; name a code for an empty place with --missing, and "
+            "for angles give --target and --period"
+        )
+        table.refuse_any(columns, impossible & ~np.isnan(similarity), reason)
     places = tuple(m[0] if (m := re.search(r"\d+$", column)) else "1" for column in columns)
     inputs |= {"similarity": np.nan_to_num(similarity).clip(-1, 1), "shown": ~np.isnan(similarity)}
     return inputs, places, layout
 
 
-def _cosines(table: Table, stem: str, target: str) -> tuple[np.ndarray, list[str], int]:
+def _cosines(
+    table: Table, stem: str, target: str, layout: Layout
+) -> tuple[np.ndarray, list[str], int]:
     """The target is t1, t2, ..., and the first item x1_1, x1_2, ..."""
 
     def unit_vectors(columns: list[str]) -> np.ndarray:
         vectors = np.stack([table.numbers(column) for column in columns])
+        # A code is told from a coordinate by filling its whole vector.
+        for code in as_numbers(layout.missing):
+            vectors[:, (vectors == code).all(0)] = np.nan
+        coded = (np.isin(vectors, USUAL_CODES) & (np.abs(vectors) >= 99)).min(0)
+        table.refuse(columns[0], coded, "looks like a code for a missing value; give --missing")
         blank, length = np.isnan(vectors), np.linalg.norm(vectors, axis=0)
         bad = (blank.any(0) & ~blank.all(0)) | (length == 0)
         table.refuse(columns[0], bad, "begins a vector that is zero or partly blank")
@@ -112,14 +129,3 @@ def _place(table: Table, column: str, codes: tuple[str, ...], inputs: Inputs, hi
     possible = np.vstack([shown | ~shown.any(0), np.ones(len(table), bool)])
     table.refuse(column, ~possible[place, np.arange(len(table))], "names an empty place")
     return place
-
-
-def _check_direction(table: Table, inputs: Inputs, present: np.ndarray, used: np.ndarray) -> None:
-    best = np.where(inputs["shown"], inputs["similarity"], -1).max(0)[used]
-    if np.ptp(best) == 0 or np.ptp(present[used] * 1) == 0:
-        return
-    if np.corrcoef(best, present[used])[0, 1] * np.sqrt(used.sum()) < -3.5:
-        raise InputError(
-            f"{table.source}: 'present' is answered less often the better an item matches, clearly "
-            "below chance. --present must name the response that means the target is there."
-        )

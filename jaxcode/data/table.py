@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Shaped
 
+from jaxcode.data.decimals import Doubts
 from jaxcode.errors import InputError, listing
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "none", "null", "<na>")
@@ -38,12 +39,18 @@ def natural_order(labels: Iterable[str]) -> list[str]:
 @dataclasses.dataclass(frozen=True)
 class Table:
     cells: pd.DataFrame
+    doubts: Doubts = dataclasses.field(default_factory=Doubts)
+    unread: tuple[str, ...] = ()
+    """The files and sheets that lay beside these, and hold no table of trials."""
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def __getitem__(self, rows: np.ndarray) -> "Table":
-        return Table(self.cells.iloc[rows])
+        return self.with_cells(self.cells.iloc[rows])
+
+    def with_cells(self, cells: pd.DataFrame) -> "Table":
+        return dataclasses.replace(self, cells=cells)
 
     @property
     def source(self) -> str:
@@ -64,10 +71,15 @@ class Table:
 
     def numbered(self, stem: str, option: str) -> list[str]:
         """The column named `stem`, or else all that are `stem` followed by a number."""
-        if column := self.find(stem):
-            return [column]
         pattern = re.compile(re.escape(stem) + r"[ _.]?(\d+)", re.IGNORECASE)
         found = [(int(m[1]), m[0]) for m in map(pattern.fullmatch, self.cells.columns) if m]
+        if column := self.find(stem):
+            if len(found) > 1 and min(found)[0] <= 1:
+                raise InputError(
+                    f"{self.source}: {option} {stem} could mean the column '{column}', or the "
+                    f"columns {listing(name for _, name in sorted(found))}. Rename or delete one."
+                )
+            return [column]
         if not found:
             self._lacks(f"'{stem}', nor '{stem}1', '{stem}2' and so on", option)
         numbers, columns = zip(*sorted(found), strict=True)
@@ -104,6 +116,12 @@ class Table:
             f"{reason}." + (f" The same holds for {others:,} more rows." if others else "")
         )
 
+    def refuse_any(
+        self, columns: Sequence[str], bad: Bool[np.ndarray, "column row"], reason: str
+    ) -> None:
+        for column, own in zip(columns, bad, strict=True):
+            self.refuse(column, own, reason)
+
     def codes(self, column: str, declared: Collection[str] = ()) -> Shaped[np.ndarray, " row"]:
         """Each cell's code, and '' where it is blank. A `declared` code is never a blank."""
         positions, distinct = pd.factorize(self.cells[column])
@@ -135,12 +153,12 @@ class Table:
     def numbers(self, column: str) -> Float[np.ndarray, " row"]:
         """Finite numbers, and NaN where a cell is blank."""
         text = self.cells[column].str.replace("−", "-")
-        comma = text.str.contains(",", regex=False).to_numpy()
-        if comma.any():
-            thousands = text.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").to_numpy()
-            if (thousands == comma).all() or text.str.contains(".", regex=False).any():
-                self.refuse(column, comma, "has a comma that may mark decimals or thousands")
-            text = text.str.replace(",", ".")
+        unsettled = r"\d[.,]\d" if column in self.doubts.thousands else r"\d,\d"
+        reason = (
+            "has a mark that may stand for decimals or for thousands, and the rest of the file "
+            "does not settle which. Write all numbers alike, or give --decimal point or comma"
+        )
+        self.refuse(column, text.str.contains(unsettled).to_numpy(), reason)
         values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
         blank = text.str.lower().isin(BLANKS).to_numpy()
         self.refuse(column, np.isnan(values) & ~blank, "is not a number")
@@ -150,10 +168,4 @@ class Table:
     def required(self, column: str) -> Float[np.ndarray, " row"]:
         values = self.numbers(column)
         self.refuse(column, np.isnan(values), "is blank, but every row needs a number here")
-        return values
-
-    def within(self, column: str, low: float, high: float) -> Float[np.ndarray, " row"]:
-        values = self.numbers(column)
-        reason = f"is outside the range {low:g} to {high:g}; give the fit a --range that covers it"
-        self.refuse(column, (values < low) | (values > high), reason)
         return values

@@ -1,33 +1,82 @@
 """Tables other than trials: log evidences and tabulated priors."""
 
-from typing import Any
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from jaxcode.data.decimals import Decimal
 from jaxcode.data.files import load_table
-from jaxcode.data.table import Table
 from jaxcode.data.trials import Trials
-from jaxcode.errors import InputError
+from jaxcode.errors import InputError, listing
+
+FACTORS = {"log-evidence": 1.0, "bic": -0.5, "aic": -0.5}
+COST = r"(?<![a-z])(bic|aicc?|dic|waic|looic|deviance|nll)(?![a-z])"
+NO_MODEL = r"age|sex|gender|group|session|condition|iq|id|index|n|(n_?)?trials|accuracy"
 
 
-def read_evidence(source: Any) -> pd.DataFrame:
-    """A `subject` column, and a column of log evidences for each model."""
-    table = Table(load_table(source, ["subject"]))
+def read_evidence(
+    source: Any,
+    models: Sequence[str] = (),
+    holds: Literal["log-evidence", "bic", "aic"] | None = None,
+    decimal: Decimal | None = None,
+) -> pd.DataFrame:
+    """Log evidences, from a `subject` column and a column for each of the `models`.
+
+    By default every other column is a model's. With `holds` as 'bic' or 'aic', the log evidence
+    is minus half of each number.
+    """
+    if holds not in (None, *FACTORS):
+        raise InputError(f"--holds is one of {listing(FACTORS)}, not '{holds}'.")
+    table = load_table(source, ["subject"], decimal)
     column = table.column("subject", "a column of that name")
     subjects = pd.Index(table.subjects(column), name="subject")
     table.refuse(column, subjects.duplicated(), "appears twice")
-    evidence = {}
-    for model in table.cells.columns.drop(column):
-        impossible = table.cells[model].str.casefold().isin(["-inf", "-infinity"]).to_numpy()
+    named = [table.column(name, "--models") for name in models]
+    factor, evidence = FACTORS[holds or "log-evidence"], {}
+    worst = ["-inf", "-infinity"] if factor > 0 else ["inf", "infinity"]
+    for model in named or table.cells.columns.drop(column):
+        impossible = table.cells[model].str.casefold().isin(worst).to_numpy()
         evidence[model] = np.full(len(table), -np.inf)
-        evidence[model][~impossible] = table[np.flatnonzero(~impossible)].required(model)
-    return pd.DataFrame(evidence, subjects)
+        evidence[model][~impossible] = factor * table[np.flatnonzero(~impossible)].required(model)
+    frame = pd.DataFrame(evidence, subjects)
+    if not named:
+        _refuse_other_columns(frame, table.source)
+    if not holds:
+        _refuse_costs(frame, table.source)
+    return frame
+
+
+def _refuse_other_columns(evidence: pd.DataFrame, source: str) -> None:
+    """Models' evidences for the same subjects are of like size, so none leads by half of it."""
+    finite = evidence.where(np.isfinite(evidence))
+    low, high = finite.min(), finite.max()
+    for name in evidence.columns:
+        lead = low[name] - high.drop(name).max()
+        other_sign = low[name] >= 0 > high.drop(name).max() and high[name] > 0
+        apart = len(evidence.columns) > 2 and (lead > finite.abs().median().max() / 2 or other_sign)
+        if apart or re.fullmatch(NO_MODEL, name, re.IGNORECASE):
+            raise InputError(
+                f"{source}: column '{name}' does not look like the evidence of a model beside the "
+                "others. Name the models' columns with --models."
+            )
+
+
+def _refuse_costs(evidence: pd.DataFrame, source: str) -> None:
+    named = any(re.search(COST, name, re.IGNORECASE) for name in evidence.columns)
+    if named or (evidence.size and (evidence >= 0).all(axis=None)):
+        raise InputError(
+            f"{source} may hold scores of which the lower is the better, since "
+            f"{'its columns are named so' if named else 'none is negative'}. Say what it holds: "
+            "--holds bic, --holds aic or --holds log-evidence."
+        )
 
 
 def read_prior(source: Any) -> dict[str, Any]:
     """The columns `stimulus` and `density`, and at most one more that names a condition."""
-    table = Table(load_table(source, ["density"]))
+    table = load_table(source, ["density"])
     x, y = (table.column(name, "a column of that name") for name in ("stimulus", "density"))
     stimulus, density, others = (
         table.required(x),

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int, Shaped
 
-from jaxcode.data import custom
+from jaxcode.data import bins, custom, direction
 from jaxcode.data.columns import read_subjects
 from jaxcode.data.files import load_table
 from jaxcode.data.layout import Layout
 from jaxcode.data.search import answers_of
+from jaxcode.data.sources import refuse_unnamed_subjects
 from jaxcode.data.space import Space
 from jaxcode.data.table import Table, natural_order
-from jaxcode.errors import InputError
+from jaxcode.errors import InputError, listing
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +41,9 @@ class Trials:
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, inputs: list[str], response: str) -> "Trials":
         """Trials for a task of your own, from a frame whose rows are all to be used."""
-        table = Table(load_table(frame, ()))
+        table = load_table(frame, ())
+        if not table.find("subject"):
+            refuse_unnamed_subjects([table])
         layout = Layout(task="custom", inputs=tuple(inputs), response=response)
         table.column(response, "response")
         reading = custom.read(table, layout)
@@ -67,7 +70,8 @@ class Trials:
             text += ", on a stimulus space from {:.4g} to {:.4g}".format(*self.layout.range)
         counts = self.dropped.groupby("reason", sort=False)["trials"].sum()
         left_out = "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
-        return f"{text}. Left out: {left_out or 'none'}."
+        unread = f" Not read: {listing(self.table.unread)}." * bool(self.table.unread)
+        return f"{text}{bins.described(self.layout)}. Left out: {left_out or 'none'}.{unread}"
 
     @property
     def range(self) -> tuple[float, float]:
@@ -90,7 +94,8 @@ class Trials:
             "space": space,
             "options": self.option_names,
             "times": times.tolist(),
-            "resolution": layout.resolution,
+            "time_unit": layout.time_unit or "s",
+            **bins.settings(self.inputs, self.response, self.subject_index, layout),
             "answers": answers_of(layout),
             "dimensions": layout.dimensions or (2 if layout.period else 3),
             "response_scale": [
@@ -127,6 +132,17 @@ class Trials:
     def n_dropped(self) -> int:
         """Trials that were asked for but could not be used."""
         return sum(count for _, reason, count in self.left_out if reason != FILTERED)
+
+    @property
+    def cautions(self) -> list[str]:
+        missed = sum(count for _, reason, count in self.left_out if reason == MISSED)
+        if (share := missed / (missed + len(self))) < MANY_MISSED:
+            return []
+        return [
+            f"{share:.0%} of the trials are missing a response, and were left out. If the hard "
+            "ones were missed most, as under a deadline, the fit underestimates the noise and "
+            "overestimates precision."
+        ]
 
     @functools.cached_property
     def subjects(self) -> list[str]:
@@ -172,6 +188,30 @@ class Trials:
                     f"model's range, {low:g} to {high:g}."
                 )
 
+    def require_one_direction(self) -> None:
+        """Refuse to pool subjects of whom some have their response codes the wrong way round."""
+        below = direction.against(self.inputs, self.response, self.layout, self.subject_index)
+        # Among many subjects who guess, some are below chance by luck.
+        clearly = np.sqrt(direction.CLEARLY**2 + 2 * np.log(len(below)))
+        if names := np.array(self.subjects)[below > clearly].tolist():
+            column = self.layout.subject or "subject"
+            raise InputError(
+                f"{self.table.source}: the responses of subject {listing(names)} are clearly below "
+                "chance, as if coded the wrong way round. Recode them, leave them out with "
+                f"--where '{column}!={names[0]}', or fit --per-subject."
+            )
+
+    def require_times_like(self, fitted: "Trials") -> None:
+        """Refuse times in another unit than those that a result was fitted to."""
+        mine, theirs = (np.abs(t.inputs.get("time", 1.0)).max() for t in (self, fitted))
+        units = [t.layout.time_unit for t in (self, fitted)]
+        declared_apart = all(units) and units[0] != units[1]
+        if declared_apart or (mine and theirs and not 0.01 < mine / theirs < 100):
+            raise InputError(
+                f"{self.table.source} has times up to {mine:g}, which do not suit a result that "
+                f"was fitted to times up to {theirs:g} {units[1] or 's'}. Convert them to its unit."
+            )
+
     def thinned(self, most: int) -> "Trials":
         """Evenly spaced trials, for a summary that more of them would not change."""
         return self[np.unique(np.linspace(0, len(self) - 1, most).astype(int))]
@@ -183,7 +223,7 @@ class Trials:
         """The same trials with simulated responses, in the arrays and in the table."""
         text = np.array(self.codes)[response.astype(int)] if self.codes else response.astype(str)
         column = self.table.find(self.layout.response) or self.layout.response
-        table = Table(self.table.cells.assign(**{column: text}))
+        table = self.table.with_cells(self.table.cells.assign(**{column: text}))
         return dataclasses.replace(self, table=table, response=response, simulated=True)
 
     def to_frame(self) -> pd.DataFrame:
@@ -192,7 +232,8 @@ class Trials:
         return self.table.cells.assign(**mark).reset_index(drop=True)
 
 
-FILTERED = "by --where"
+FILTERED, MISSED = "by --where", "with no response"
+MANY_MISSED = 0.05
 
 
 def require_trials(trials: object) -> Trials:

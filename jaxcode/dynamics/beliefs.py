@@ -120,11 +120,6 @@ class Beliefs(eqx.Module):
         return self.measure(self.values(display, precision, time), display.shown)
 
 
-def time_unit(times: Sequence[float]) -> float:
-    """The dynamics' defaults are in seconds. Times this long are taken to be milliseconds."""
-    return 1000.0 if max(times) > 60 else 1.0
-
-
 class BeliefSettings(TypedDict, total=False):
     match: Any
     spread: Any
@@ -132,7 +127,7 @@ class BeliefSettings(TypedDict, total=False):
     dimensions: float | str
 
 
-def search_beliefs(settings: BeliefSettings, times: Sequence[float]) -> Beliefs:
+def search_beliefs(settings: BeliefSettings, times: Sequence[float], unit: float) -> Beliefs:
     dimensions, timed = settings.get("dimensions", 3), len(times) > 1
     if dimensions != "free" and (isinstance(dimensions, str) or not 2 <= dimensions <= 4096):
         raise InputError(f"The dimensions are 'free' or lie from 2 to 4096, not {dimensions}.")
@@ -145,7 +140,7 @@ def search_beliefs(settings: BeliefSettings, times: Sequence[float]) -> Beliefs:
         "features": lambda: FeatureMatch(Parameter("chance", 0.5, dist.Beta(2.0, 2.0))),
     }
     constant = ConstantOdds(positive("prior_odds", 3.0, free=False))
-    relaxing = positive("initial_odds", 3.0), positive("odds_tau", time_unit(times), free=timed)
+    relaxing = positive("initial_odds", 3.0), positive("odds_tau", unit, free=timed)
     odds: dict[str, Callable[[], AbstractOdds]] = {
         "constant": lambda: constant,
         "set-size": SetSizeOdds,

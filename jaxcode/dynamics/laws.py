@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxcode.dynamics.beliefs import ByTrial, time_unit
+from jaxcode.dynamics.beliefs import ByTrial
 from jaxcode.errors import pick
-from jaxcode.parameters import Parameter, positive
+from jaxcode.parameters import Limit, Parameter, positive
 
 Spread = Callable[[ByTrial, ByTrial], ByTrial]
 """The display's spread of values, at a precision and a time."""
@@ -127,25 +127,29 @@ def _not_negative(x: ByTrial) -> ByTrial:
     return jnp.where(x >= 0, x, 0)
 
 
-def observer_law(name: Any, typical: float, times: Sequence[float]) -> AbstractLaw:
+def observer_law(
+    name: Any, typical: float, times: Sequence[float], limit: Limit | None
+) -> AbstractLaw:
     """One exposure determines one parameter, so the others are then fixed."""
     timed, middle = len(times) > 1, float(np.mean(times)) or 1.0
-    start = positive("initial_precision", typical / 2, 2.0)
+    start = positive("initial_precision", typical / 2, 2.0, limit=limit)
     start = start if timed else start.replace(value=0.0, free=False)
     choices: dict[str, Callable[[], AbstractLaw]] = {
-        "constant": lambda: Constant(positive("precision", typical, 2.0)),
-        "linear": lambda: Linear(start, positive("alpha", typical / (2 * middle), 2.0)),
+        "constant": lambda: Constant(positive("precision", typical, 2.0, limit=limit)),
+        "linear": lambda: Linear(
+            start, positive("alpha", typical / (2 * middle), 2.0, limit=limit)
+        ),
         "saturating": lambda: Saturating(
             start,
-            positive("final_precision", 2 * typical, 2.0),
+            positive("final_precision", 2 * typical, 2.0, limit=limit),
             positive("tau", middle, free=timed),
         ),
     }
     return pick("precision", name, choices)
 
 
-def search_law(name: Any, times: Sequence[float]) -> AbstractLaw:
-    unit, timed = time_unit(times), len(times) > 1
+def search_law(name: Any, times: Sequence[float], unit: float) -> AbstractLaw:
+    timed = len(times) > 1
     start = positive("initial_precision", 1.0, 1.5).replace(value=0.0, free=False)
     alpha, tau = positive("alpha", 2 / unit, 1.5), positive("tau", unit, free=False)
     choices: dict[str, Callable[[], AbstractLaw]] = {

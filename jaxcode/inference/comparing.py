@@ -1,10 +1,11 @@
 """Several models on the same trials: BIC, held-out scores, and selection across subjects."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,7 @@ class Comparison:
     """`evidence` has each subject's held-out score under each model.
 
     `selections` has group selection by both methods, or nothing for a single subject or model.
+    The `criterion` is BIC, unless only the held-out scores allow subjects to differ.
     """
 
     results: dict[str, Result]
@@ -37,18 +39,44 @@ class Comparison:
     differences: pd.DataFrame
     selections: dict[str, Selection]
     warnings: tuple[str, ...]
+    criterion: Literal["bic", "held_out"]
+
+    @property
+    def best(self) -> str:
+        """The label of the model with the best score by the `criterion`."""
+        score = self.models[self.criterion]
+        return list(self.results)[
+            int(score.argmin() if self.criterion == "bic" else score.argmax())
+        ]
+
+    @property
+    def disagreement(self) -> list[str]:
+        """Why BIC and the held-out scores name different models, if they do."""
+        if "bic" not in self.models:
+            return []
+        labels = self.models["label"]
+        by_bic, held_out = (
+            labels[self.models["bic"].argmin()],
+            labels[self.models["held_out"].argmax()],
+        )
+        why = (
+            "BIC comes from one fit to everyone, while the held-out scores let each subject have "
+            "their own values; the verdict follows the held-out scores"
+            if self.criterion == "held_out"
+            else "they charge for parameters in different ways; the verdict follows BIC"
+        )
+        text = f"BIC favours '{by_bic}' and the held-out scores '{held_out}', because {why}."
+        return [text] * (by_bic != held_out)
 
     @property
     def summary(self) -> dict[str, Any]:
-        """Of the result with the lowest BIC, or among posteriors the best held-out score."""
-        score = -self.models["bic"] if "bic" in self.models else self.models["held_out"]
-        label, best = list(self.results.items())[int(score.argmax())]
-        return {"best": label} | best.summary | {"warnings": list(self.warnings)}
+        verdict = {"best": self.best, "criterion": self.criterion}
+        return verdict | self.results[self.best].summary | {"warnings": list(self.warnings)}
 
     def __repr__(self) -> str:
         shown = self.models.drop(columns=["label", "notes", "orders_in_folds"], errors="ignore")
         table = shown.to_string(index=False, na_rep="", float_format="{:.7g}".format)
-        return "\n".join([*self.warnings, table])
+        return "\n".join([*self.warnings, table, *self.disagreement])
 
 
 def compare(
@@ -78,8 +106,10 @@ def compare(
         held_out = pieces.map("model", _cross_validated, jobs, label="Cross-validating")
 
     rows, warnings = [], []
+    kinds = collections.Counter(result.label for result in named.values())
     for (label, result), found in zip(named.items(), held_out, strict=True):
-        row = {"model": result.name, "by": result.by, "label": label}
+        name = label if kinds[result.label] > 1 else result.name
+        row = {"model": name, "by": result.by, "label": label}
         if isinstance(result, Fit):
             row |= {"n_parameters": result.n_parameters, "bic": result.bic}
         row |= {"log_likelihood": result.log_likelihood, "held_out": found["pointwise"].sum()}
@@ -96,7 +126,17 @@ def compare(
     methods: Any = ("exact", "variational") if len(named) > 1 else ()
     selections = {m: select(evidence, m, families, options.get("seed", 0)) for m in methods}
     differences = pairwise_differences(evidence if len(evidence) > 1 else pointwise)
-    return Comparison(named, pd.DataFrame(rows), evidence, differences, selections, tuple(warnings))
+    criterion = _criterion(list(named.values()), options)
+    return Comparison(
+        named, pd.DataFrame(rows), evidence, differences, selections, tuple(warnings), criterion
+    )
+
+
+def _criterion(results: list[Result], options: dict[str, Any]) -> Literal["bic", "held_out"]:
+    fits = [result for result in results if isinstance(result, Fit)]
+    pooled = len(results[0].trials.subjects) > 1 and not all(fit.per_subject for fit in fits)
+    own_folds = options.get("per_subject", True) and options.get("hold_out", "trials") == "trials"
+    return "held_out" if not fits or (pooled and own_folds) else "bic"
 
 
 def _common_trials(results: Mapping[str, Result]) -> Trials:
@@ -105,7 +145,14 @@ def _common_trials(results: Mapping[str, Result]) -> Trials:
     (first, trials), *others = ((label, result.trials) for label, result in results.items())
     for label, other in others:
         mine, theirs = (
-            [t.response, t.subject, t.stimuli, t.layout.resolution, t.inputs.get("side")]
+            [
+                t.response,
+                t.subject,
+                t.stimuli,
+                t.layout.resolution or 0,
+                t.layout.ends or 0,
+                t.inputs.get("side"),
+            ]
             for t in (trials, other)
         )
         if not all(map(np.array_equal, mine, theirs)):

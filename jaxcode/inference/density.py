@@ -13,6 +13,8 @@ from jaxcode.inference.blocks import map_blocks
 from jaxcode.parameters import parameters_of, split_slots, with_values
 from jaxcode.tasks.task import AbstractTask, Curves, Responses
 
+PULL = 0.5
+
 
 class Density(eqx.Module):
     """A task as a function of one vector, with a slot for each element of each parameter."""
@@ -98,26 +100,40 @@ class Objective(eqx.Module):
     weights: Float[Array, "block trial"]
     position: Int[Array, "block slot"]
     prior_share: Float[Array, "block slot"]
+    reach: Float[Array, "#position"]
 
     def value_and_grad(
         self, density: Density, point: Float[Array, " position"]
     ) -> tuple[Float[Array, ""], Float[Array, " position"], Float[Array, " block"]]:
         """The negative log density, its gradient, and each block's log-likelihood."""
 
-        def loss(coordinates: Array, block: Objective) -> tuple[Array, Array]:
+        def loss(coordinates: Array, block: tuple[Any, ...]) -> tuple[Array, Array]:
+            features, response, weights, prior_share = block
             values, log_prior = density.constrain(coordinates)
-            pointwise, _ = density.pointwise(values, block.features, block.response)
-            log_likelihood = weighted_sum(block.weights, pointwise)
-            return -log_likelihood - weighted_sum(block.prior_share, log_prior), log_likelihood
+            pointwise, _ = density.pointwise(values, features, response)
+            log_likelihood = weighted_sum(weights, pointwise)
+            return -log_likelihood - weighted_sum(prior_share, log_prior), log_likelihood
 
         # Differentiating block by block keeps no block's intermediate values for later.
         (losses, log_likelihoods), gradients = map_blocks(
             lambda each: jax.value_and_grad(loss, has_aux=True)(*each),
-            (point[self.position], self),
+            (point[self.position], (self.features, self.response, self.weights, self.prior_share)),
             self.response.shape[1],
             density.task,
         )
-        return losses.sum(), jnp.zeros_like(point).at[self.position].add(gradients), log_likelihoods
+        cost, pull = leash(point, self.reach)
+        return losses.sum() + cost.sum(), pull.at[self.position].add(gradients), log_likelihoods
+
+
+def leash(point: Any, reach: Any) -> tuple[Any, Any]:
+    """A cost on coordinates beyond their reach, and its slope. Works on NumPy and JAX arrays.
+
+    Where the likelihood has gone flat, nothing else would stop a fit before its numbers overflow.
+    The pull never exceeds `PULL`, so data that tell anything there hardly feel it.
+    """
+    excess = point - point.clip(-reach, reach)
+    length = (1 + excess**2) ** 0.5
+    return PULL * (length - 1), PULL * excess / length
 
 
 def weighted_sum(weights: Array, values: Array) -> Array:

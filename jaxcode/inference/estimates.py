@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
+from jaxcode.inference.clustering import interval_factors
 from jaxcode.inference.density import Density
 from jaxcode.inference.identifiability import standard_errors
 from jaxcode.inference.levels import KEY
@@ -17,7 +18,6 @@ from jaxcode.inference.verdicts import Verdict
 from jaxcode.parameters import parameters_of
 from jaxcode.tasks.task import AbstractTask, curve_label
 
-Z95 = 1.959963984540054
 CURVE_COLUMNS = ["curve", "subject", "condition", "x", "value", "lower", "upper"]
 
 
@@ -31,7 +31,8 @@ def tabulate(
     levels, table = problem.levels, problem.levels.table
     sd = np.concatenate([standard_errors(np.eye(len(v.root)), v.root, v.null) for v in verdicts])
     centres = levels.spread(problem.gather(points), 0.0)
-    reaches = levels.spread(Z95 * np.nan_to_num(sd), 0.0)
+    factors = interval_factors(problem)
+    reaches = levels.spread(factors * np.nan_to_num(sd), 0.0)
     natural = np.asarray(_natural(problem.density, centres, reaches))
     value, slope, lower, upper = natural[table["cell"], :, table["slot"]].T
     known = np.where(np.isnan(sd), np.nan, 1)
@@ -43,12 +44,12 @@ def tabulate(
         rows = slice(end - len(verdict.root), end)
         scaled = verdict.root * (slope * known)[rows, None]
         covariance[rows, : len(scaled)] = scaled @ scaled.T
-    curves = list(_banded_curves(problem, centres, verdicts)) if with_curves else []
+    curves = list(_banded_curves(problem, centres, verdicts, factors)) if with_curves else []
     return with_fixed(free, problem.task), covariance, curve_table(curves)
 
 
 def _banded_curves(
-    problem: Problem, centres: np.ndarray, verdicts: Sequence[Verdict]
+    problem: Problem, centres: np.ndarray, verdicts: Sequence[Verdict], factors: np.ndarray
 ) -> Iterator[tuple]:
     levels = problem.levels
     positions = levels.spread(levels.table["position"], 0)
@@ -56,8 +57,9 @@ def _banded_curves(
         slopes, shapes = jax.device_get(_curves(problem.density, centres[cell]))
         root, null = verdicts[unit].root, verdicts[unit].null
         to_unit = positions[cell][:, None] == np.arange(len(root))
+        factor = levels.spread(factors, 0.0)[cell].max()
         for name, (x, y) in shapes.items():
-            reach = Z95 * standard_errors(slopes[name][1] @ to_unit, root, null)
+            reach = factor * standard_errors(slopes[name][1] @ to_unit, root, null)
             yield name, subject, condition, x, y, y - reach, y + reach
 
 

@@ -40,6 +40,8 @@ def fit(
     """
     model = as_model(model)
     search = Search(trials, by, per_subject, priors, starts, seed, Optimiser(optimiser, max_steps))
+    if not per_subject:
+        trials.require_one_direction()
     with working(f"Fitting {model.title}"):
         return conclude(*search.run(model), seed, list(model.open_orders))
 

@@ -27,7 +27,7 @@ class Weakness(NamedTuple):
         order = np.argsort(-np.abs(self.direction), kind="stable")
         return order[np.abs(self.direction[order]) > 0.15 * np.abs(self.direction).max()]
 
-    def describe(self, names: Sequence[str]) -> str:
+    def describe(self, names: Sequence[str] | np.ndarray) -> str:
         verdict = "undetermined" if self.undetermined else "poorly determined"
         first, *others = self.involved
         if not others:
@@ -58,6 +58,24 @@ def group_information(
 def null_space(information: Float[np.ndarray, "p p"]) -> Float[np.ndarray, "p direction"]:
     strength, directions = np.linalg.eigh(information)
     return directions[:, strength < max(UNDETERMINED_SD**-2, 1e-13 * strength.max(initial=0))]
+
+
+def without_weak(
+    information: Float[np.ndarray, "p p"], held: Int[np.ndarray, " held"]
+) -> Float[np.ndarray, "p p"]:
+    """The information, with the poorly determined among the `held` made undetermined.
+
+    Their values say where the fit was stopped, and so do those of parameters that follow them.
+    """
+    information = information.copy()
+    for i in held:
+        others = np.arange(len(information)) != i
+        rest = information[np.ix_(others, others)] + 1e-9 * np.eye(others.sum())
+        own = information[i, i] - information[i, others] @ np.linalg.solve(
+            rest, information[others, i]
+        )
+        information[i, i] -= own * (own < POORLY_DETERMINED_SD**-2)
+    return information
 
 
 def find_weaknesses(information: Float[np.ndarray, "p p"]) -> list[Weakness]:

@@ -35,7 +35,8 @@ def bind(
     """A source's task, and its parameter values for each cell of these trials."""
     if isinstance(source, Result):
         return source.task, *source.values_for(trials, draws)
-    task = as_model(source).task
+    model = as_model(source)
+    task = model.at_values() if parameters is None else model.fitted or model.task
     if parameters is None:
         levels = find_levels(task, trials, resolve_splits(task, trials, by), False)
         values = np.tile(levels.base, (1, len(levels.cells), 1))
@@ -142,7 +143,10 @@ def draw_responses(
 
 def trials_of(source: Source, trials: Trials | None) -> Trials:
     if trials is not None:
-        return require_trials(trials)
+        require_trials(trials)
+        if isinstance(source, Result):
+            trials.require_times_like(source.trials)
+        return trials
     if not isinstance(source, Result):
         raise InputError("A model that has not been fitted needs trials to work on.")
     return source.trials

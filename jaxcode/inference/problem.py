@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from jaxcode.data.trials import Trials
 from jaxcode.devices import CPU_LANES, batch_factor, on_cpu
@@ -34,8 +34,12 @@ class Optimum(NamedTuple):
     point: Float[np.ndarray, " position"]
     loss: float
     log_likelihoods: Float[np.ndarray, " block"]
-    steepness: float
+    gradient: Float[np.ndarray, " position"]
     evaluations: int
+
+    @property
+    def steepness(self) -> float:
+        return float(np.abs(self.gradient).max())
 
 
 class Problem:
@@ -89,6 +93,24 @@ class Problem:
         slots = [bounds_of(p.prior) for p in parameters_of(self.task) for _ in p.labels]
         return np.array(slots)[self.levels.table["slot"]]
 
+    @functools.cached_property
+    def limits(self) -> Shaped[np.ndarray, " level"]:
+        """What the model becomes as each level grows without end, or '' if nothing sound."""
+        slots = [
+            p.limit.meaning if p.limit else "" for p in parameters_of(self.task) for _ in p.labels
+        ]
+        return np.array(slots, object)[self.levels.table["slot"]]
+
+    @functools.cached_property
+    def reach(self) -> Float[np.ndarray, "unit position"]:
+        """Where `leash` begins to pull. Priors make it needless."""
+        slots = [
+            np.inf if self.penalised else p.reach
+            for p in parameters_of(self.task)
+            for _ in p.labels
+        ]
+        return self.scatter(np.array(slots)[self.levels.table["slot"]])
+
     def coordinates(
         self, points: Float[np.ndarray, "unit position"]
     ) -> Float[np.ndarray, "b slot"]:
@@ -141,7 +163,7 @@ class Problem:
                     found.point[lane],
                     float(found.loss[lane]),
                     found.log_likelihoods[lane, : counts[jobs[number].unit]],
-                    float(np.abs(found.gradient[lane]).max()),
+                    found.gradient[lane],
                     int(found.evaluations[lane]),
                 )
                 for lane, number in enumerate(numbers)
@@ -179,6 +201,7 @@ class Problem:
             np.stack([job.weights[own] for job, own in zip(jobs, rows, strict=True)]) * real,
             self.position[rows],
             self.prior_share[rows] * real,
+            self.reach[units],
         )
         return Objective(*parts)
 

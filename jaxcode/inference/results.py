@@ -14,13 +14,16 @@ from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.inference.levels import Levels, Splits, find_levels, level_names
 from jaxcode.models.model import Model
-from jaxcode.parameters import parameters_of
+from jaxcode.parameters import Parameter, map_parameters, parameters_of
 from jaxcode.tasks.task import AbstractTask
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(abc.ABC):
-    """`model` is None in a loaded result whose model had parts of the user's own."""
+    """`model` is None in a loaded result whose model had parts of the user's own.
+
+    Otherwise it computes at the `typical` values. `chosen_orders` are those that BIC chose.
+    """
 
     model: Model | None
     name: str
@@ -33,6 +36,37 @@ class Result(abc.ABC):
     warnings: tuple[str, ...]
     seed: int
     provenance: dict[str, str]
+    chosen_orders: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.model is None:
+            return
+        typical = self.typical
+        values = typical.drop_duplicates("name", keep=False).set_index("name")["estimate"]
+        known = dict.fromkeys(typical["name"], np.nan) | values.to_dict()
+
+        def estimated(p: Parameter) -> Parameter:
+            own = [known.get(k, x) for k, x in zip(p.labels, np.ravel(p.value), strict=True)]
+            return p.replace(value=np.where(p.free, np.reshape(own, p.free.shape), p.value))
+
+        model = dataclasses.replace(self.model, fitted=map_parameters(estimated, self.task))
+        object.__setattr__(self, "model", model)
+
+    @property
+    def typical(self) -> pd.DataFrame:
+        """A pooled fit's values, a posterior's group means, or the median of subjects' own fits."""
+        table = self.parameters
+        table = table[table["level"] == "group"] if "level" in table else table
+        return table.groupby(["name", "condition"], as_index=False)["estimate"].median()
+
+    @property
+    def cautions(self) -> list[str]:
+        """What can mislead although the checks passed."""
+        chosen = (
+            f"BIC chose {' and '.join(self.chosen_orders)} on these same trials, and the intervals "
+            "do not allow for that choice. To avoid it, give the number of nodes beforehand."
+        )
+        return self.trials.cautions + [chosen] * bool(self.chosen_orders)
 
     @functools.cached_property
     def task(self) -> AbstractTask:
@@ -71,6 +105,7 @@ class Result(abc.ABC):
             "by": self.by,
             "converged": self.converged,
             "warnings": list(self.warnings),
+            "cautions": self.cautions,
             "n_trials": len(self.trials),
             "n_dropped": self.trials.n_dropped,
             "n_subjects": len(self.trials.subjects),
@@ -87,7 +122,7 @@ class Result(abc.ABC):
     def _shown(self, parameters: pd.DataFrame) -> str:
         table = parameters.loc[:, (parameters != "").any()]
         shown = table.to_string(index=False, max_rows=40, float_format="{:.4g}".format)
-        return "\n".join([*self.warnings[:10], self.headline, shown])
+        return "\n".join([*self.warnings[:10], self.headline, shown, *self.cautions])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -96,7 +131,6 @@ class Fit(Result):
 
     per_subject: bool
     penalised: bool
-    chosen_orders: Sequence[str]
     units: pd.DataFrame
     covariances: Float[np.ndarray, "level position"]
 

@@ -92,7 +92,7 @@ class Search:
             coarse, fine = (each.pointwise(found.points) for each in (found.problem, problem))
             solved = np.isfinite(coarse) & np.isfinite(fine)
             errors = np.bincount(unit, np.where(solved, fine, 0) - np.where(solved, coarse, 0))
-            # No grid is fine enough for a precision that grows without end.
+            # No grid is fine enough for a parameter that runs away.
             lost = _lost(problem, found.points)
             settled = _negligible(errors[~lost].sum(), np.sum(~lost[unit]))
             if settled or model.refinements > MOST_REFINEMENTS:
@@ -143,10 +143,10 @@ def _negligible(error: Any, trials: Any) -> Any:
 
 
 def _lost(problem: Problem, points: np.ndarray) -> Bool[np.ndarray, " unit"]:
-    """The units that have a parameter far on its way to infinity."""
+    """The units that have a parameter far on its way to a limit that is no sound model."""
     own = problem.gather(points)
     endless = np.isinf(np.where(own > 0, problem.bounds[:, 1], problem.bounds[:, 0]))
-    return problem.scatter(endless & (np.abs(own) > LOST)).sum(1) > 0
+    return problem.scatter(endless & (problem.limits == "") & (np.abs(own) > LOST)).sum(1) > 0
 
 
 def _found(model: Model, problem: Problem, optima: list) -> Found:

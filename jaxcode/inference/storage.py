@@ -17,16 +17,17 @@ from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.files import replacing
 from jaxcode.inference.bayes.posterior import Posterior
+from jaxcode.inference.migrations import from_format_1
 from jaxcode.inference.predicting import predict
 from jaxcode.inference.results import Fit, Result
 from jaxcode.models.model import Model, as_model
 from jaxcode.models.recipes import from_recipe, to_recipe
 from jaxcode.tasks.task import AbstractTask
 
-FORMAT = 1
-PLAIN = ("name", "splits", "converged", "warnings", "seed", "provenance")
+FORMAT = 2
+PLAIN = ("name", "splits", "converged", "warnings", "seed", "provenance", "chosen_orders")
 KINDS: dict[str, Any] = {"fit": Fit, "posterior": Posterior}
-EXTRA = {"fit": ("per_subject", "penalised", "chosen_orders"), "posterior": ("checks",)}
+EXTRA = {"fit": ("per_subject", "penalised"), "posterior": ("checks",)}
 ARVIZ_GROUPS = ("posterior", "sample_stats", "observed_data")
 
 
@@ -36,6 +37,7 @@ def save(result: Result, path: str | os.PathLike) -> None:
     notes = {name: getattr(result, name) for name in PLAIN + EXTRA[kind]} | {
         "model": result.model and to_recipe(result.model),
         "refinements": result.model.refinements if result.model else 0,
+        "unread": trials.table.unread,
         "layout": dataclasses.asdict(trials.layout),
         "trials": {k: getattr(trials, k) for k in ("codes", "left_out", "groups", "simulated")},
     }
@@ -93,6 +95,8 @@ def load(path: str | os.PathLike, model: Model | AbstractTask | None = None) -> 
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, which needs a newer jaxcode.")
     kind, notes = tree.attrs["kind"], json.loads(tree.attrs["notes"])
+    if version == 1:
+        notes = from_format_1(notes, tree)
     fields = {name: notes[name] for name in PLAIN + EXTRA[kind]} | {
         "model": notes["model"] and from_recipe(notes["model"]).refined(notes["refinements"]),
         "splits": {name: tuple(columns) for name, columns in notes["splits"].items()},
@@ -120,7 +124,7 @@ def _trials(tree: Any, notes: dict[str, Any]) -> Trials:
     cells = pd.read_csv(text, dtype=str, keep_default_na=False, index_col=[0, 1])
     stored = notes["trials"]
     return Trials(
-        Table(cells),
+        Table(cells, unread=tuple(notes["unread"])),
         {name: values.to_numpy() for name, values in tree["inputs"].data_vars.items()},
         tree["trials/response"].to_numpy(),
         tree["trials/subject"].to_numpy().astype(object),

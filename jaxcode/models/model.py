@@ -50,19 +50,42 @@ RECIPES: dict[str, Recipe] = {}
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """What `fit` takes. Every method returns a new model."""
+    """What `fit` takes. Every method returns a new model.
+
+    A fit starts from the values in `task`. A result's model also has the `fitted` task, which is
+    what predicts and simulates; a parameter with several estimates is NaN in it.
+    """
 
     task: AbstractTask
     name: str = "custom"
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     edits: tuple[tuple[str, Mapping[str, Any]], ...] = ()
     refinements: int = 0
+    fitted: AbstractTask | None = None
+
+    def at_values(self, trials: Trials | None = None) -> AbstractTask:
+        """The task to compute with. One that was never fitted is adapted to the `trials`."""
+        if self.fitted is None:
+            return self.task if trials is None else self.task.adapt(trials)
+        if split := dict.fromkeys(
+            p.name for p in parameters_of(self.fitted) if np.isnan(p.value).any()
+        ):
+            raise InputError(
+                f"{listing(split)} has an estimate for each condition, so the model alone does not "
+                "say which to use. Choose one with result.model.set(...), or pass the result."
+            )
+        return self.fitted
+
+    def _changed(self, change: Callable[[AbstractTask], AbstractTask], **fields: Any) -> "Model":
+        fitted = self.fitted and change(self.fitted)
+        return dataclasses.replace(self, task=change(self.task), fitted=fitted, **fields)
 
     def edited(self, values: Mapping[str, Any], changes: Callable[[Any], dict]) -> "Model":
-        task, edits = self.task, tuple((label, changes(x)) for label, x in values.items())
-        for label, change in edits:
-            task = edit(task, label, **change)
-        return dataclasses.replace(self, task=task, edits=self.edits + edits)
+        edits = tuple((label, changes(x)) for label, x in values.items())
+        return self._changed(
+            lambda task: functools.reduce(lambda t, each: edit(t, each[0], **each[1]), edits, task),
+            edits=self.edits + edits,
+        )
 
     def fix(self, **values: Any) -> "Model":
         """Hold parameters at these values."""
@@ -89,8 +112,10 @@ class Model:
 
     def refined(self, times: int = 1) -> "Model":
         """The model on a grid that is doubled this many times."""
-        task = functools.reduce(lambda task, _: task.refined() or task, range(times), self.task)
-        return dataclasses.replace(self, task=task, refinements=self.refinements + times)
+        return self._changed(
+            lambda task: functools.reduce(lambda t, _: t.refined() or t, range(times), task),
+            refinements=self.refinements + times,
+        )
 
     def sharing(self, capacity: int) -> "Model":
         """The same model, padded so that it shares compiled code with its relatives."""
@@ -140,7 +165,7 @@ class Model:
     def parameters(self) -> pd.DataFrame:
         rows = [
             (label, float(value), describe_prior(p.prior) if free else "fixed", p.usual and free)
-            for p in parameters_of(self.task)
+            for p in parameters_of(self.fitted or self.task)
             for label, value, used, free in zip(
                 p.labels, np.ravel(p.value), np.ravel(p.used), np.ravel(p.free), strict=True
             )

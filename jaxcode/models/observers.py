@@ -1,22 +1,26 @@
 """Named models with an exact observer."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
 from jaxcode.data.space import Space
 from jaxcode.dynamics.laws import observer_law
 from jaxcode.dynamics.solve import Dynamics
+from jaxcode.errors import InputError, listing
 from jaxcode.models.comparison import DecisionSettings, decision
 from jaxcode.models.model import named
 from jaxcode.observers.decoders import named_decoder
 from jaxcode.observers.encoders import named_encoding
 from jaxcode.observers.exact import Observer
 from jaxcode.observers.spaces import Circle, space_of
-from jaxcode.parameters import lapse_rate, positive
+from jaxcode.parameters import Limit, lapse_rate, positive
+from jaxcode.tasks.estimates import Binning, Readout
 from jaxcode.tasks.estimation import Estimation
 from jaxcode.tasks.exact_comparison import ExactComparison
 
 DEFAULT_PRIORS = {"linear": "normal", "log": "power", "circular": "cardinal"}
+NO_SENSORY_NOISE = Limit("there is next to no sensory noise", math.log(100))
 
 
 class ObserverSettings(TypedDict, total=False):
@@ -34,13 +38,17 @@ class ObserverSettings(TypedDict, total=False):
 class EstimationSettings(ObserverSettings, total=False):
     lapse: bool
     resolution: float | None
+    origin: float
+    ends: Sequence[float] | None
+    binning: Binning
+    wild_share: float
 
 
 class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
     options: Sequence[str]
 
 
-def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
+def observer(space: Space, settings: ObserverSettings, estimates: bool) -> Observer:
     place, times = space_of(space), tuple(settings.get("times", (1.0,)))
     circular = isinstance(place, Circle)
     encoding = named_encoding(
@@ -49,18 +57,34 @@ def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
         settings.get("encoder", "efficient"),
         settings.get("smoothness", 2.0),
         settings.get("grid", 64),
-        fit_p,
+        estimates,
     )
-    law = observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
+    # Without sensory noise estimates still have motor noise, but choices would be certain.
+    limit = NO_SENSORY_NOISE if estimates else None
+    law = observer_law(settings.get("precision", "constant"), 10 if circular else 100, times, limit)
     return Observer(encoding, named_decoder(settings.get("decoder", "mean")), Dynamics(law), times)
 
 
 def _estimation(space: Space, settings: EstimationSettings) -> Estimation:
     return Estimation(
-        observer(space, settings, fit_p=True),
+        observer(space, settings, estimates=True),
         positive("motor_noise", space_of(space).length / 40, usual=False),
         lapse_rate().replace(usual=False) if settings.get("lapse", True) else None,
-        settings.get("resolution"),
+        _readout(space, settings),
+    )
+
+
+def _readout(space: Space, settings: EstimationSettings) -> Readout:
+    circular, (low, high) = Space(*space).scale == "circular", settings.get("ends") or Readout.ends
+    allowed = ("quadrature", "variance") if circular else ("exact", "variance", "quadrature")
+    if (binning := settings.get("binning", allowed[0])) not in allowed:
+        raise InputError(f"The binning is one of {listing(allowed)} here, not '{binning}'.")
+    return Readout(
+        float(settings.get("resolution") or 0),
+        settings.get("origin", Readout.origin),
+        (low, high),
+        binning,
+        settings.get("wild_share", Readout.wild_share),
     )
 
 
@@ -94,5 +118,7 @@ def bayesian_comparison(space: Space, **settings: Unpack[ComparisonSettings]) ->
     # One item against one is decided on the space's own scale.
     choice = decision((0, space_of(space).length), settings)
     return ExactComparison(
-        observer(space, settings, fit_p=False), choice, settings.get("options", ("first", "second"))
+        observer(space, settings, estimates=False),
+        choice,
+        settings.get("options", ("first", "second")),
     )

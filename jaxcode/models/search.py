@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from jaxcode.data.space import Space
-from jaxcode.dynamics.beliefs import BeliefSettings, search_beliefs, time_unit
+from jaxcode.dynamics.beliefs import BeliefSettings, search_beliefs
 from jaxcode.dynamics.laws import search_law
 from jaxcode.dynamics.solve import Dynamics
-from jaxcode.errors import InputError
+from jaxcode.errors import InputError, pick
 from jaxcode.models.model import named
 from jaxcode.observers.encoders import named_encoding
 from jaxcode.observers.spaces import Circle, space_of
@@ -20,6 +20,7 @@ class Settings(BeliefSettings, total=False):
 
     precision: Any
     times: Sequence[float]
+    time_unit: str
     space: Space | None
     encoder: Any
     prior: Any
@@ -28,11 +29,16 @@ class Settings(BeliefSettings, total=False):
     max_steps: int
 
 
+def _second(settings: Settings) -> float:
+    """One second in the trials' unit. The dynamics' defaults are multiples of it."""
+    return pick("time unit", settings.get("time_unit", "s"), {"s": lambda: 1.0, "ms": lambda: 1e3})
+
+
 def searcher(settings: Settings) -> Searcher:
     times, encoding = settings.get("times", (1.0,)), None
     dynamics = Dynamics(
-        search_law(settings.get("precision", "modulated"), times),
-        search_beliefs(settings, times),
+        search_law(settings.get("precision", "modulated"), times, _second(settings)),
+        search_beliefs(settings, times, _second(settings)),
         settings.get("tolerance", Dynamics.tolerance),
         settings.get("max_steps", Dynamics.max_steps),
     )
@@ -67,6 +73,6 @@ def trace(response_scale: Sequence[float] = (0.0, 1.0), **settings: Unpack[Setti
         searcher(settings),
         baseline=real("baseline", level, 3 * spread, usual=False),
         gain=real("gain", 3 * spread, 5 * spread, usual=False),
-        delay=positive("delay", time_unit(settings.get("times", (1.0,))) / 10, usual=False),
+        delay=positive("delay", _second(settings) / 10, usual=False),
         noise=positive("noise", spread / 2, 1.5, usual=False),
     )

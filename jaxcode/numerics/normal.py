@@ -29,7 +29,9 @@ def fast_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
     integer = jnp.dtype(f"int{info.bits}")
     bits = jax.lax.bitcast_convert_type(x, integer)
     exponent = (bits - np.array(math.sqrt(0.5), x.dtype).view(integer)) >> info.nmant
-    mantissa = jax.lax.bitcast_convert_type(bits - (exponent << info.nmant), x.dtype)
+    # Inside a loop, a second derivative loses the custom rule below and follows this arithmetic.
+    # So the mantissa is x times a power of two: made from bits, it would have no derivative.
+    mantissa = x * jax.lax.bitcast_convert_type((info.maxexp - exponent) << info.nmant, x.dtype) / 2
     s = (mantissa - 1) / (mantissa + 1)
     atanh = s * power_series([1 / (2 * k + 1) for k in range(11)], s * s)
     value = exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + 2 * atanh
@@ -75,3 +77,10 @@ def log_ndtr(z: Float[Array, "..."]) -> Float[Array, "..."]:
 def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     value, slope = _log_cdf_and_slope(primals[0])
     return value, slope * tangents[0]
+
+
+def log_normal_mass(low: Float[Array, "..."], high: Float[Array, "..."]) -> Float[Array, "..."]:
+    """log(Φ(high) - Φ(low)), mirrored into the lower tail, where no digits cancel."""
+    mirrored = low + high > 0
+    near, far = log_ndtr(jnp.where(mirrored, -low, high)), log_ndtr(jnp.where(mirrored, -high, low))
+    return near + fast_log(above_zero(1 - jnp.exp(far - near)))

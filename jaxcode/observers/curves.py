@@ -3,6 +3,8 @@
 On a log scale, means are geometric, and spreads are those of log x, multiplied by x.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
@@ -33,6 +35,12 @@ def prior_density(encoding: Encoding, x: Values) -> Values:
     return jnp.exp(encoding.log_prior(space.to_unit(x)) - log_mean) / space.stretch(x)
 
 
+def _two_sided_slope(function: Callable[[Values], Values], t: Values) -> Values:
+    """At a kink, such as a cardinal prior's peak, the mean of the slopes on its two sides."""
+    sides = t + 64 * jnp.finfo(t.dtype).eps * jnp.array([[-1], [1]])
+    return jax.jvp(function, (sides.ravel(),), (jnp.ones(sides.size),))[1].reshape(2, -1).mean(0)
+
+
 def profile(
     observer: Observer, precision: ArrayLike, x: Values, success: float
 ) -> dict[str, Values]:
@@ -43,8 +51,8 @@ def profile(
     repulsion, _ = bias_and_variability(observer.decode(precision, flat_prior=True), x)
     gain = 1 + jax.jvp(lambda x: bias_and_variability(decoded, x)[0], (x,), (ones,))[1]
     information = space.information(jnp.asarray(precision)) * slope(encoding, t) ** 2
-    toward = jax.jvp(encoding.log_prior, (t,), (ones,))[1] / information
-    away = -2 * jax.jvp(encoding.log_slope, (t,), (ones,))[1] / information
+    toward = _two_sided_slope(encoding.log_prior, t) / information
+    away = -2 * _two_sided_slope(encoding.log_slope, t) / information
     return {
         "prior": prior_density(encoding, x),
         "fisher_information": information / stretch**2,

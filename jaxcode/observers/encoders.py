@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxcode.errors import InputError, pick
 from jaxcode.observers.priors import AbstractPrior, SmoothCurve, named_prior
 from jaxcode.observers.spaces import AbstractSpace, Circle, Values
-from jaxcode.parameters import Parameter, positive
+from jaxcode.parameters import Limit, Parameter, positive
 
 MOST_GRID = 4096
 
@@ -97,10 +97,9 @@ def named_encoding(
 ) -> Encoding:
     if not (16 <= grid <= MOST_GRID and smoothness > 0):
         raise InputError(f"A grid has 16 to {MOST_GRID:,} cells, and smoothness is above 0.")
+    p = positive("p", 1.0, 0.75, usual=False, limit=Limit("the encoder is flat", 12.0))
     choices: dict[str, Callable[[], AbstractEncoder]] = {
-        "efficient": lambda: EfficientEncoder(
-            positive("p", 1.0, 0.75, usual=False).replace(value=float(fit_p), free=fit_p)
-        ),
+        "efficient": lambda: EfficientEncoder(p.replace(value=float(fit_p), free=fit_p)),
         "linear": LinearEncoder,
         "free": lambda: FreeEncoder(SmoothCurve("encoder_shape", space, smoothness)),
     }

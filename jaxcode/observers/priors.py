@@ -14,10 +14,11 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxcode.errors import pick
 from jaxcode.numerics.normal import above_zero
 from jaxcode.observers.spaces import TURN, AbstractSpace, Circle, Values
-from jaxcode.parameters import Parameter, positive, real
+from jaxcode.parameters import Limit, Parameter, positive, real
 
 TERMS = 16
 LEAST_DENSITY = 1e-12
+FLAT, SLOPING = Limit("the prior is flat", 5.0), Limit("the prior only slopes to one end", 6.0)
 
 
 class AbstractPrior(eqx.Module):
@@ -157,7 +158,8 @@ def named_prior(name: Any, space: AbstractSpace, smoothness: float) -> AbstractP
     choices: dict[str, Callable[[], AbstractPrior]] = {
         "uniform": UniformPrior,
         "normal": lambda: NormalPrior(
-            real("prior_mean", middle, span / 3), positive("prior_sd", span / 3, 0.75)
+            real("prior_mean", middle, span / 3, limit=SLOPING),
+            positive("prior_sd", span / 3, 0.75, limit=FLAT),
         ),
         "free": lambda: FreePrior(SmoothCurve("prior_shape", space, smoothness)),
     }
@@ -170,9 +172,11 @@ def named_prior(name: Any, space: AbstractSpace, smoothness: float) -> AbstractP
         "downward": lambda: triangle(low, False),
     }
     if low > 0:
-        choices["power"] = lambda: PowerPrior(real("prior_exponent", 1.0, 1.5))
+        choices["power"] = lambda: PowerPrior(real("prior_exponent", 1.0, 1.5, limit=SLOPING))
         choices["lognormal"] = lambda: LogNormalPrior(
-            positive("prior_median", math.sqrt(low * high), math.log(high / low) / 4),
-            positive("prior_log_sd", math.log(high / low) / 4, 0.75),
+            positive(
+                "prior_median", math.sqrt(low * high), math.log(high / low) / 4, limit=SLOPING
+            ),
+            positive("prior_log_sd", math.log(high / low) / 4, 0.75, limit=FLAT),
         )
     return pick("prior", name, choices)

@@ -70,8 +70,10 @@ def findings(comparison: Comparison) -> list[str]:
         f"'{best}' predicts held-out trials best, {gain:.1f} ± {se:.1f} log units ahead of "
         f"'{second}'{noise}."
     )
-    return found + (
-        selection_findings(comparison.selections["exact"]) if len(trials.subjects) > 1 else []
+    return (
+        found
+        + comparison.disagreement
+        + (selection_findings(comparison.selections["exact"]) if len(trials.subjects) > 1 else [])
     )
 
 
@@ -131,6 +133,7 @@ def comparison_page(comparison: Comparison) -> Page:
     shown = list(sections(comparison))
     cautions = [
         *comparison.warnings,
+        *first.trials.cautions,
         *(
             f"{label}: {text}"
             for label, fit in comparison.results.items()

@@ -175,7 +175,10 @@ def result_page(
 ) -> Page:
     """`prior` is the result of `sample_prior`, and `loo` that of `loo`."""
     findings = [SIMULATED] * result.trials.simulated + [result.headline + "."]
-    cautions, sections = [*result.warnings] * result.converged, list(_estimates(result))
+    cautions, sections = (
+        [*result.warnings] * result.converged + result.cautions,
+        list(_estimates(result)),
+    )
     if result.model is not None and np.isfinite(result.log_likelihood):
         cautions += large_noise(result)
         try:
@@ -226,10 +229,9 @@ def _estimates(result: Result) -> Iterator[Section]:
         )
     else:
         pooled = len(result.trials.subjects) > 1 and not (table["subject"] != "").any()
-        text = "Standard errors and 95% intervals come from the curvature"
-        yield Section(
-            "parameters", "Parameters", text + ", clustered by subject" * pooled + ".", None, table
-        )
+        text = "Standard errors and 95% intervals come from the curvature."
+        text += " They are clustered by subject, and the intervals use Student's t." * pooled
+        yield Section("parameters", "Parameters", text, None, table)
     if len(result.curves) and np.isfinite(result.curves["value"]).all():
         text = "Bands, where the data determine them, are 95% intervals."
         text = "A line for each subject." if getattr(result, "per_subject", False) else text

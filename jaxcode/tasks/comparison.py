@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxcode.data.comparison import item_weights
+from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.numerics import polynomials
@@ -51,6 +51,10 @@ class Comparison(AbstractTask):
     noise: AbstractNoise
     p: Parameter
     decision: Decision
+
+    @property
+    def smooth(self) -> bool:
+        return isinstance(self.noise, PolynomialNoise)
 
     def check(self, trials: Trials) -> None:
         if trials.layout.scale == "log":

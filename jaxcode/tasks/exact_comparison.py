@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxcode.data.comparison import item_weights
+from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.numerics.normal import fast_log, log_ndtr

@@ -60,6 +60,11 @@ class AbstractTask(eqx.Module):
     def batching(self) -> Batching:
         return Batching()
 
+    @property
+    def smooth(self) -> bool:
+        """True if the likelihood surely has no kink, so that its curvature needs no checking."""
+        return False
+
     def check(self, trials: Trials) -> None:
         """Raise an `InputError` if the model cannot describe these trials."""
 

@@ -1,0 +1,171 @@
+"""Standard errors and intervals, against finite differences and against simulations."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+import scipy.stats
+from helpers import Line, estimation_trials, line_trials, search_design
+
+import jaxcode as jc
+from jaxcode.inference.curvature import measure
+from jaxcode.inference.problem import Problem
+
+COUNT = 24
+
+
+def averages(**layout):
+    frame = jc.analysis.averaging_design(1, COUNT // 2).to_frame()
+    return jc.read_trials(frame, responses=False, **layout)
+
+
+def pairs(**layout):
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(30, 70, (COUNT, 2)), columns=["a", "b"])
+    layout = {"options": ("a", "b")} | layout
+    return jc.read_trials(frame.assign(t=[0.5, 2] * (COUNT // 2)), responses=False, **layout)
+
+
+def estimates(**layout):
+    stimulus = np.random.default_rng(0).uniform(20, 90, COUNT)
+    return estimation_trials(stimulus, columns={"t": [0.5, 2] * (COUNT // 2)}, **layout)
+
+
+def displays(**layout):
+    return search_design(COUNT, **layout)
+
+
+def angles(**layout):
+    values = np.random.default_rng(0).uniform(0, 180, (COUNT, 4))
+    frame = pd.DataFrame(values, columns=["x1", "x2", "x3", "target"])
+    return jc.read_trials(frame, responses=False, task="search", items="x", period=180, **layout)
+
+
+TABLE = {"stimuli": [0, 50, 120], "densities": {"": [1, 3, 1]}}
+DECISION = dict(bias=True, decision_noise=True, lapse=True)
+# Options are combined, since compiling is what takes the time.
+CONTRACT = {
+    "general": (averages, {}, "general", DECISION | dict(sums=True)),
+    "efficient": (averages, dict(options="red", criterion=50), "efficient", {}),
+    "power": (averages, {}, "efficient-power", {}),
+    "several items": (averages, {}, "bayesian", DECISION | dict(prior="triangular")),
+    "two items": (
+        pairs,
+        dict(scale="log", time="t"),
+        "bayesian",
+        dict(precision="linear", decoder="mode"),
+    ),
+    "criterion": (pairs, dict(options="a", criterion=50, period=180), "bayesian", dict(lapse=True)),
+    "density": (estimates, dict(ends=(30, 80)), "bayesian", dict(decoder="loss")),
+    "exact bins": (estimates, dict(resolution=10, ends=(30, 80)), "free", {}),
+    "log bins": (
+        estimates,
+        dict(resolution=5, scale="log"),
+        "weber",
+        dict(prior="lognormal", lapse=False),
+    ),
+    "narrow bins": (
+        *(estimates, dict(resolution=1, time="t"), "bayesian"),
+        dict(binning="variance", precision="saturating", prior=TABLE),
+    ),
+    "circular bins": (
+        estimates,
+        dict(resolution=10, period=180),
+        "bayesian",
+        dict(decoder="median"),
+    ),
+    "search": (displays, dict(absent="none"), "search", dict(match="features", odds="relaxing")),
+    "detection": (displays, dict(present=1), "search", dict(precision="printed", spread="sd")),
+    "dimensions": (
+        displays,
+        {},
+        "search",
+        dict(precision="saturating", dimensions="free", odds="set-size"),
+    ),
+    "angles": (
+        angles,
+        {},
+        "search",
+        dict(precision="linear", encoder="efficient", odds="relaxing-to-set-size"),
+    ),
+    "trace": (displays, dict(task="trace"), "trace", {}),
+}
+
+
+@pytest.mark.parametrize("design, layout, name, settings", CONTRACT.values(), ids=CONTRACT)
+def test_gradients_scores_and_curvature_match_finite_differences(design, layout, name, settings):
+    trials, random = design(**layout), np.random.default_rng(0)
+    if trials.layout.task == "estimation":
+        response = trials.stimuli * random.lognormal(0, 0.15, COUNT)
+        step = trials.layout.resolution or 1e-9
+        response = np.clip(np.round(response / step) * step, *(trials.layout.ends or (0, 180)))
+    else:
+        response = random.integers(2, size=COUNT) * 1.0
+    accuracy = {"tolerance": 1e-10} if name in ("search", "trace") else {}
+    model = jc.models.for_trials(name, trials, **settings, **accuracy)
+    problem = Problem(model.task, trials.with_response(response))
+    problem.prior_share *= 0
+    size, step = problem.sizes[0], 1e-5
+    point = problem.scatter(0.1 * random.normal(size=size))
+    here, moves = measure(problem, point), step * np.eye(problem.width)[:size, None]
+    up, down = ([measure(problem, point + sign * x) for x in moves] for sign in (1, -1))
+    scores = np.array([a.pointwise - b.pointwise for a, b in zip(up, down, strict=True)]) / (
+        2 * step
+    )
+    hessian = np.array([a.gradient - b.gradient for a, b in zip(up, down, strict=True)]) / (
+        2 * step
+    )
+
+    def assert_close(found, expected):
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * np.abs(expected).max())
+
+    assert np.isfinite(here.pointwise).all() and np.abs(scores).max(1).all()
+    assert_close(here.gradient[0, :size], -scores.sum(1))
+    assert_close(here.subject_scores[0, :size], scores.sum(1))
+    assert_close(here.information[0, :size, :size], scores @ scores.T)
+    assert_close(here.hessian[0, :size, :size], hessian[:, 0, :size])
+
+
+def test_an_optimum_on_a_kink_gets_the_error_of_the_slope_around_it():
+    trials = line_trials()
+    x, y = trials.inputs["x"], trials.response
+    best = x @ y / (x @ x)
+
+    class Notched(Line):
+        def respond(self, features):
+            away = self.slope.value - best
+            slope = self.slope.value + 0.005 * jnp.tanh(away / 1e-4)
+            return dist.Normal(slope * features["x"], self.scatter.value), 0
+
+    fit = jc.fit(jc.models.Model(Notched()).fix(scatter=0.5), trials)
+    assert fit.converged
+    assert fit.parameters["se"][0] == pytest.approx(0.5 / np.sqrt(x @ x), rel=0.25)
+
+
+def coverage(sizes, runs=2000, together=100):
+    """Many experiments at once, each a condition with its own subjects and its own slope."""
+    random, covered = np.random.default_rng(len(sizes)), []
+    subject = np.repeat(np.arange(together * len(sizes)), np.tile(sizes, together))
+    for _ in range(runs // together):
+        x = random.normal(size=len(subject))
+        y = random.normal(2, 0.5, subject.max() + 1)[subject] * x + random.normal(0, 0.5, len(x))
+        frame = pd.DataFrame({"subject": subject, "run": subject // len(sizes), "x": x, "y": y})
+        model = jc.models.Model(Line()).fix(scatter=0.5)
+        fit = jc.fit(model, jc.Trials.from_frame(frame, ["x"], "y"), "slope:run", starts=1)
+        free = fit.parameters.query("not fixed")
+        covered += list((free["lower"] < 2) & (free["upper"] > 2))
+    return np.mean(covered)
+
+
+@pytest.mark.parametrize("sizes", [[40] * 3, [40] * 5, [40] * 20, [200, 20, 20, 40, 20]], ids=str)
+def test_intervals_from_few_subjects_cover(sizes):
+    assert coverage(sizes) >= 0.93
+
+
+def test_the_interval_is_students_on_the_subjects_that_inform_it():
+    frame = line_trials(subjects=8, each=30, spread=0.5).to_frame()
+    frame["group"] = frame["subject"].astype(int) < 5
+    fit = jc.fit(Line(), jc.Trials.from_frame(frame, ["x"], "y"), "slope:group")
+    slopes = fit.parameters.query("name == 'slope'")
+    factors = scipy.stats.t.ppf(0.975, [2, 4])
+    np.testing.assert_allclose((slopes["upper"] - slopes["estimate"]) / slopes["se"], factors)
