@@ -2,6 +2,7 @@ import copy
 import dataclasses
 import threading
 
+import arviz_stats
 import equinox as eqx
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from helpers import Line, line_trials
 from scipy.special import logsumexp
 
 import jaxcode as jc
-from jaxcode.inference.bayes import sampler, sketches
+from jaxcode.inference.bayes import sampler, sampling, sketches
 from jaxcode.runtime import count_cores
 
 KNOWN_SCATTER = jc.models.Model(Line()).fix(scatter=0.5)
@@ -233,6 +234,7 @@ def test_a_wrong_guide_leaves_the_posterior_as_it_is(trials):
     exact = jc.sample(KNOWN_SCATTER, trials, draws=1500)
     own, truth = (each.rows.query("level == 'subject'")["estimate"] for each in (found, exact))
     assert abs((own - truth).mean()) < 0.008
+    assert 0.05 < found.checks["surrogate_rejection_rate"] < 0.5
 
 
 def test_jumps_reach_both_modes_of_each_subject():
@@ -250,3 +252,51 @@ def test_global_sensitivity_over_a_posterior_is_all_the_slopes(posterior):
     ranking = jc.analysis.global_sensitivity(posterior, "line")
     assert ranking["importance"][0] == pytest.approx(1, rel=1e-6)
     assert not ranking["bound"][0]
+
+
+def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(monkeypatch):
+    run, made = sampler.Sampler.run, []
+
+    def watched(self, iterations, acceptance=0.0):
+        found = run(self, iterations, acceptance)
+        made.extend([found["diverging"]] * (not acceptance))
+        return found
+
+    monkeypatch.setattr(sampler.Sampler, "run", watched)
+    trials = jc.analysis.averaging_experiment(5, 87)
+    found = jc.sample(jc.models.efficient(trials.range), trials, max_draws=750)
+    everything = np.concatenate(made, axis=1)
+    np.testing.assert_array_equal(found.tree["sample_stats/diverging"], everything)
+    assert found.checks["divergences"] == everything.sum() > 0
+    assert not found.converged and f"{everything.sum()} divergences" in found.headline
+    assert "BIC chose noise_nodes" in " ".join(found.cautions)
+
+
+def test_the_checks_cover_subjects_and_equal_arvizs(posterior):
+    draws, checks = posterior.tree["posterior"].to_dataset(), posterior.checks
+    assert "slope_subject" in draws
+    worst = {
+        "max_r_hat": arviz_stats.rhat(draws).max().to_array().max(),
+        "min_ess_bulk": arviz_stats.ess(draws).min().to_array().min(),
+        "min_ess_tail": arviz_stats.ess(draws, method="tail", prob=(0.05, 0.95))
+        .min()
+        .to_array()
+        .min(),
+    }
+    assert {name: checks[name] for name in worst} == pytest.approx(
+        {k: float(x) for k, x in worst.items()}
+    )
+    energy = posterior.tree["sample_stats/energy"].to_numpy()
+    e_bfmi = (np.diff(energy) ** 2).sum(1) / ((energy - energy.mean(1)[:, None]) ** 2).sum(1)
+    assert checks["min_e_bfmi"] == pytest.approx(e_bfmi.min(), rel=0.005)
+    assert (checks["depth_limit_hits"], checks["surrogate_rejection_rate"]) == (0, 0)
+
+
+def test_one_subject_who_mixes_badly_keeps_the_chains_running(trials, monkeypatch):
+    draws = sampling.subject_draws
+    monkeypatch.setattr(
+        sampling, "subject_draws", lambda *job: (x := draws(*job)).at[:, 3].set(x[:, 3].sort(0))
+    )
+    found = jc.sample(KNOWN_SCATTER, trials, max_draws=1125)
+    assert found.checks["draws"] == 1125
+    assert "slope of subject 3" in found.warnings[0]

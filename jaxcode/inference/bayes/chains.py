@@ -39,7 +39,8 @@ class Target(NamedTuple):
         taken = rival > excess - jax.random.exponential(key)
         position = jnp.where(taken, found.position, last.position)
         failed = found.failed_solves + ~jnp.isfinite(rival)
-        kept = found._replace(position=position, failed_solves=failed)
+        rejected = found.surrogate_rejected + jnp.where(taken, 0, 0.5)
+        kept = found._replace(position=position, failed_solves=failed, surrogate_rejected=rejected)
         return kept, jnp.where(taken, rival, excess)
 
 
@@ -94,7 +95,7 @@ def _chain(shared: tuple[Target, Geometry, Plan], lane: tuple[Array, Array]) -> 
         return found, excess, step_size, tuning, kept
 
     count, real = jnp.zeros((), int), jnp.zeros(())
-    first = Draw(start, count > 0, count, real, real, count)
+    first = Draw(start, count > 0, count, real, real, count, real)
     empty = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), first)
     carry = (first, real - jnp.inf, plan.step_size, begin_tuning(jnp.log(plan.step_size)), empty)
     *_, tuning, kept = jax.lax.fori_loop(0, 2 * plan.iterations + 1, take, carry)

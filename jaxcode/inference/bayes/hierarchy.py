@@ -171,7 +171,7 @@ def _objective(subjects: Problem) -> Objective:
     position = subjects.unit_of_block[:, None] * subjects.sizes.max() + subjects.position
     blocks, no_prior = subjects.blocks, np.zeros(position.shape)
     parts: Any = (blocks.features, blocks.response, subjects.weights, np.int32(position), no_prior)
-    return jax.device_put(Objective(*parts))
+    return jax.device_put(Objective(*parts, reach=jnp.full(1, jnp.inf)))
 
 
 def _vector(name: str, prior: dist.Distribution, size: int) -> Any:

@@ -30,6 +30,8 @@ class Draw(NamedTuple):
     energy: Array
     acceptance_rate: Array
     failed_solves: Array
+    surrogate_rejected: Array
+    """The share of the draw's two moves that the model turned down."""
 
 
 def nuts(
@@ -64,7 +66,7 @@ def nuts(
     # NumPyro keeps to the first depth during its warm-up, which here is iteration 0.
     state = transition(state._replace(i=jnp.where(shallow, 0, 1)))
     statistics = (state.diverging, state.num_steps, state.energy, state.accept_prob)
-    return Draw(position_of(state.z), *statistics, failures[...])
+    return Draw(position_of(state.z), *statistics, failures[...], jnp.zeros(()))
 
 
 def jump(hierarchy: Hierarchy, sketch: Sketch, last: Draw, count: Array, key: PRNGKeyArray) -> Draw:

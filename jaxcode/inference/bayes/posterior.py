@@ -13,12 +13,22 @@ import xarray as xr
 from jaxtyping import Float
 
 from jaxcode.data.trials import Trials
+from jaxcode.inference.bayes.diagnostics import inefficiencies
 from jaxcode.inference.levels import KEY, Levels, find_levels
 from jaxcode.inference.results import Result
 from jaxcode.parameters import parameters_of
 
 MOST_CONTRASTED = 12
 SUFFIX = {"group": "", "spread": "_spread", "subject": "_subject"}
+FIGURES = {
+    "max_r_hat": "R-hat at most {:.3f}",
+    "min_ess_bulk": "bulk ESS at least {:,.0f}",
+    "min_ess_tail": "tail ESS at least {:,.0f}",
+    "divergences": "{:,} divergences",
+    "depth_limit_hits": "{:,} hits of the depth limit",
+    "min_e_bfmi": "E-BFMI at least {:.2f}",
+    "surrogate_rejection_rate": "surrogate rejection rate {:.0%}",
+}
 Draws = Float[np.ndarray, "chain draw row"]
 
 
@@ -106,11 +116,16 @@ class Posterior(Result):
         return super().summary | self.checks
 
     @property
+    def cautions(self) -> list[str]:
+        return super().cautions + inefficiencies(self.checks)
+
+    @property
     def headline(self) -> str:
-        return (
-            "{label}: {chains} chains of {draws:,} draws, R-hat at most {max_r_hat:.3f}, bulk ESS "
-            "at least {min_ess_bulk:,.0f}, {divergences} divergences"
-        ).format(label=self.label, **self.checks)
+        shown = [
+            text.format(self.checks[name]) for name, text in FIGURES.items() if name in self.checks
+        ]
+        size = "{chains} chains of {draws:,} draws".format(**self.checks)
+        return f"{self.label}: {size}, {', '.join(shown)}"
 
     def __repr__(self) -> str:
         return self._shown(self.parameters[self.parameters["level"] != "subject"])

@@ -29,7 +29,6 @@ from jaxcode.parameters import parameters_of
 from jaxcode.progress import track, working
 from jaxcode.tasks.task import AbstractTask
 
-MOST_RETRIES = 4
 GRID_TILT, GUIDE_TILT = 0.15, 1.0
 MOST_VALUES = 200_000_000
 
@@ -51,14 +50,15 @@ def sample(
 ) -> Posterior:
     """Sample each subject's parameters around group values, except those that are `shared`.
 
-    Each chain makes `draws` draws, and more until the checks pass or it has `max_draws`. After
-    a divergence the draws start again with a shorter step. Work is saved in the folder `resume`,
-    and a run that finds it there goes on from it. `client` is a Dask client for the chains.
+    Each chain makes `draws` draws, and more until the checks pass or it has `max_draws`. Every
+    draw after warm-up is kept. Work is saved in the folder `resume`, and a run that finds it there
+    goes on from it. `client` is a Dask client for the chains.
     """
     if chains < 1 or draws < 10 or not 0 < target_accept < 1:
         raise InputError("Sampling needs a chain, ten draws, and a target_accept between 0 and 1.")
     model, max_draws = as_model(model), max(draws, max_draws)
     search = _search(model, trials, by, seed)
+    trials.require_one_direction()
     with working("Finding a start"):
         pooled = search.choose_orders(model) if model.open_orders else search.explore(model)
     if pooled.model.orders:
@@ -78,9 +78,8 @@ def sample(
     pooled = _warm_up(sampler, search, pooled)
     sampler.run(SETTLING, target_accept)
     stats = draw_until_checked(sampler, draws, max_draws)
-    positions = stats.pop("position")
-    group, log_spread, _ = hierarchy.split(positions)
-    own = np.stack([subject_draws(hierarchy, sampler.geometry.sketch, each) for each in positions])
+    group, log_spread, _ = hierarchy.split(stats.pop("position"))
+    own = stats.pop("subjects")
 
     last, subjects = own[:, -50::5].reshape(-1, *own.shape[2:]), sampler.subjects
     problems = [COARSE_GRID] * _grid_matters(subjects, last, 2 * GRID_TILT)
@@ -89,7 +88,8 @@ def sample(
     final = dataclasses.replace(search, per_subject=True).refine(typical, refit=False)[0].model
     coordinates = Coordinates(group, np.exp(log_spread), own)
     pooled = search.refit(pooled, final) if final is not pooled.model else pooled
-    return summarise(pooled, subjects, hierarchy, coordinates, stats, seed, problems)
+    posterior = summarise(pooled, subjects, hierarchy, coordinates, stats, seed, problems)
+    return dataclasses.replace(posterior, chosen_orders=list(model.open_orders))
 
 
 def _warm_up(sampler: Sampler, search: Search, pooled: Found) -> Found:
@@ -123,23 +123,28 @@ def _grid_matters(subjects: Problem, draws: np.ndarray, most: float = GRID_TILT)
 
 
 def draw_until_checked(sampler: Sampler, draws: int, max_draws: int) -> Arrays:
-    retries, wanted, hyper = 0, draws, len(sampler.geometry.root)
+    """Every draw is kept. To start again after a divergence would favour runs that missed it."""
+    hierarchy, made, wanted = sampler.hierarchy, 0, draws
     stretches: list[Arrays] = []
     while True:
-        left = range(sum(each["energy"].shape[1] for each in stretches), wanted, STRETCH)
-        for made in track(left, "Sampling", len(left)):
-            stretches.append(sampler.run(min(STRETCH, wanted - made)))
-            if stretches[-1]["diverging"].any() and retries < MOST_RETRIES:
-                retries, stretches, wanted = retries + 1, [], draws
-                sampler.step_size *= 0.6
-                break
-        else:
-            found = {k: np.concatenate([each[k] for each in stretches], 1) for k in stretches[0]}
-            # Demanding a little more than the checks do keeps a lucky pass from ending the run.
-            checks = mixing(found["position"][..., :hyper])
-            if wanted >= max_draws or well_mixed(checks * [1.001, 0.8]).all():
-                return found
-            wanted = min(max_draws, wanted + max(STRETCH, wanted // 2))
+        left = range(made, wanted, STRETCH)
+        for first in track(left, "Sampling", len(left)):
+            stretch = sampler.run(min(STRETCH, wanted - first))
+            own = [
+                subject_draws(hierarchy, sampler.geometry.sketch, x) for x in stretch["position"]
+            ]
+            hyper = stretch["position"][..., : len(sampler.geometry.root)]
+            stretches.append(stretch | {"position": hyper, "subjects": np.stack(own)})
+        found = {k: np.concatenate([each[k] for each in stretches], 1) for k in stretches[0]}
+        varying = found["subjects"][:, :, np.asarray(hierarchy.varies)]
+        # Demanding a little more than the checks do keeps a lucky pass from ending the run.
+        if wanted >= max_draws or all(
+            well_mixed(mixing(each) * [1.001, 0.8, 0.9]).all()
+            for each in (found["position"], varying)
+            if each.size
+        ):
+            return found
+        made, wanted = wanted, min(max_draws, wanted + STRETCH * max(1, wanted // (2 * STRETCH)))
 
 
 def sample_prior(

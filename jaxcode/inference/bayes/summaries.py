@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from jaxcode.inference.bayes.diagnostics import failures, mixing
+from jaxcode.inference.bayes.diagnostics import failures, figures, mixing
 from jaxcode.inference.bayes.hierarchy import Hierarchy
 from jaxcode.inference.bayes.posterior import Posterior, build_tree
 from jaxcode.inference.density import Density
@@ -45,8 +45,8 @@ def summarise(
     table = rows.assign(
         estimate=flat.mean(0), se=flat.std(0, ddof=1), lower=lower, upper=upper, fixed=False
     ).join(mixing(draws))
-    problems = problems + (failures(table, level_names(table), stats) if observed else [])
-    group = table[table["level"] != "subject"]
+    checks = figures(table, stats)
+    problems = problems + (failures(table, level_names(table), checks) if observed else [])
     posterior = Posterior(
         model=pooled.model,
         name=pooled.model.title,
@@ -64,10 +64,7 @@ def summarise(
             "spread_prior": describe_prior(hierarchy.spread_prior.distribution),
             "chains": draws.shape[0],
             "draws": draws.shape[1],
-            "max_r_hat": float(group["r_hat"].max()),
-            "min_ess_bulk": float(group["ess_bulk"].min()),
-            "divergences": int(np.sum(stats.get("diverging", 0))),
-            "failed_solves": int(np.sum(stats.get("failed_solves", 0))),
+            **checks,
         },
     )
     if not observed or not np.isfinite(stats["energy"]).all():
