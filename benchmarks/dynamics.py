@@ -55,20 +55,21 @@ def vmapped(point, tolerance):
             0.0,
             similarity,
             stepsize_controller=controller,
+            adjoint=diffrax.ForwardMode(),
         )
         return point[0] * time + found.ys[0]
 
     return jax.vmap(solve)(SIMILARITY, TIME)
 
 
-def in_jax(precisions):
+def in_jax(precisions, derivative):
     def attempt(tolerance):
         def mean(point):
             found = precisions(point, float(tolerance))
             return found.mean(), found
 
-        function = jax.jit(jax.value_and_grad(mean, has_aux=True))
-        ((_, found), _), first = timed(function, POINT)
+        function = jax.jit(derivative(mean, has_aux=True))
+        (_, found), first = timed(function, POINT)
         return found, best_time(lambda: jax.block_until_ready(function(POINT))), first
 
     return attempt
@@ -101,7 +102,10 @@ def in_stan(program, compiling):
 
 def main(folder):
     exact = jax.jit(vmapped, static_argnums=1)(POINT, 1e-12)
-    solvers, times = {"jaxcode": in_jax(ours), "Diffrax, vmapped": in_jax(vmapped)}, []
+    solvers, times = (
+        {"jaxcode": in_jax(ours, jax.grad), "Diffrax, vmapped": in_jax(vmapped, jax.jacfwd)},
+        [],
+    )
     if found := stan.compiled("dynamics", folder):
         solvers["Stan, ode_rk45"] = in_stan(*found)
     table("2,000 displays", "Tolerance", "Worst error", "Compile s", "Run ms", "Times jaxcode's")

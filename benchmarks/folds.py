@@ -4,6 +4,7 @@ from benchmarks.common import one_core, process, row, table, timed
 
 one_core()
 
+import dataclasses
 import pickle
 import sys
 import tempfile
@@ -62,6 +63,7 @@ def compiled_gradient(calls):
             own = jax.tree.map(
                 lambda x: x[0], problem.objectives([job], blocks.stop - blocks.start)
             )
+            own = dataclasses.replace(own, reach=own.reach[:size])
             leaves, shape = jax.tree.flatten(jax.device_put((problem.density, own)))
 
             def flat(leaves, u, shape=shape):

@@ -18,10 +18,10 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 import jaxcode as jc
 from benchmarks.common import process, row, table, timed
 from benchmarks.peers import direct, stan
-from jaxcode.inference.bayes.diagnostics import mixing
+from jaxcode.inference.bayes.diagnostics import mixing, well_mixed
 from jaxcode.runtime import across_cores, count_cores
 
-ITERATIONS = 300
+ITERATIONS, DRAWS = 300, 750
 
 
 def natural(draws):
@@ -46,8 +46,13 @@ def with_jaxcode(model, trials):
 def with_numpyro(data, starts):
     @jax.jit
     def chain(key):
-        kernel = NUTS(lambda: direct.hierarchical(data), init_strategy=init_to_value(values=starts))
-        sampler = MCMC(kernel, num_warmup=ITERATIONS, num_samples=ITERATIONS, progress_bar=False)
+        kernel = NUTS(
+            lambda: direct.hierarchical(data),
+            dense_mass=[("log_noise", "log_p", "spread")],
+            max_tree_depth=(6, 10),
+            init_strategy=init_to_value(values=starts),
+        )
+        sampler = MCMC(kernel, num_warmup=220, num_samples=DRAWS, progress_bar=False)
         sampler.run(key)
         return sampler.get_samples() | sampler.get_extra_fields()
 
@@ -125,6 +130,8 @@ def main(folder):
             least, error = checks["ess_bulk"].min(), draws.var((0, 1)) / checks["ess_bulk"]
             ours = ours or (least / seconds, draws.mean((0, 1)), error)
             gap = np.max(np.abs(draws.mean((0, 1)) - ours[1]) / np.sqrt(error + ours[2]))
+            # The rate of a run that has not converged is no figure to be ahead of.
+            passed = well_mixed(checks).all() and not divergences
             r_hat = f"{checks['r_hat'].max():.3f}"
             row(
                 name,
@@ -134,7 +141,7 @@ def main(folder):
                 r_hat,
                 divergences,
                 least / seconds,
-                ours[0] * seconds / least,
+                ours[0] * seconds / least if passed else "not converged",
                 gap,
             )
 

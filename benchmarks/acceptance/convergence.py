@@ -27,7 +27,7 @@ def check(name):
         layout, model_name, settings, by = REAL[name]
         trials = jc.read_trials(data_folder() / f"{name}.csv", **layout)
         model = jc.models.for_trials(model_name, trials, **settings)
-    table(name, "Draws", "R-hat", "Least ESS", "Divergences", "Seconds", "Passed")
+    table(name, "Draws", "R-hat", "Least ESS", "In the tails", "Divergences", "Seconds", "Passed")
     passed = []
     for seed in range(5):
         posterior, seconds = timed(jc.sample, model, trials, by, seed=seed)
@@ -36,6 +36,7 @@ def check(name):
             checks["draws"],
             f"{checks['max_r_hat']:.4f}",
             checks["min_ess_bulk"],
+            checks["min_ess_tail"],
             checks["divergences"],
         )
         row(f"seed {seed}", *figures, seconds, passed[-1])

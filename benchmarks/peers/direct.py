@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.special import log_ndtr
+from jax.scipy.special import erfc, log_ndtr
 
 from benchmarks.peers.comparison import HIGH, LOW, WEIGHTS, Cell, lagrange
 
@@ -52,6 +52,6 @@ def hierarchical(data):
     square = (jnp.exp(log_noise[data["prior"]] + spread[0] * noise_offset) @ data["to_fine"].T) ** 2
     p = jnp.exp(log_p + spread[1] * p_offset)[data["subject"], None]
     slope, variance = (jnp.einsum("btk,bk->bt", data[k], square) for k in ("slope", "variance"))
-    numpyro.factor(
-        "choices", log_ndtr((data["lead"] + (1 - p) / 2 * slope) / jnp.sqrt(variance)).sum()
-    )
+    z = (data["lead"] + (1 - p) / 2 * slope) / jnp.sqrt(variance)
+    # Several times cheaper than log_ndtr, and no choice here lies far enough out to need that.
+    numpyro.factor("choices", jnp.log(erfc(-z / np.sqrt(2)) / 2).sum())
