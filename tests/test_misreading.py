@@ -230,7 +230,7 @@ def test_evidence_that_may_be_something_else_is_refused(tmp_path, capsys, name, 
 def test_evidence_is_suspect_by_its_values_too():
     table = pd.read_csv(CASES / "evidence_with_age.csv")
     with pytest.raises(jc.InputError, match="'years'"):
-        jc.read_evidence(table.rename(columns={"age": "years"}))
+        jc.read_evidence(table.rename(columns={"age": "years"}).assign(schooling=range(12, 24)))
     with pytest.raises(jc.InputError, match="none is negative"):
         jc.read_evidence(table.drop(columns="age").abs())
 
@@ -257,3 +257,51 @@ def test_the_time_unit_is_declared_and_saved(tmp_path, capsys):
         files = [str(tmp_path / name) for name in (f"{fitted}.nc", f"{other}.csv", "out")]
         assert main(["predict", *files[:2], "--out", files[2]]) == 1
         assert "suit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("separator", ["\t", ";", ","])
+def test_a_pair_in_an_unused_column_makes_no_thousands(tmp_path, separator):
+    lines = [["red", "green", "order", "choice"], ["6.223", "4.100", '"1,2"', "red"]]
+    text = "\n".join(map(separator.join, lines))
+    with pytest.raises(jc.InputError, match="--decimal"):
+        read_text(tmp_path, text)
+    assert read_text(tmp_path, text, decimal="point").range == (4.1, 6.223)
+
+
+def test_a_formula_that_was_never_calculated_is_no_blank(tmp_path):
+    CLEAN[:20].assign(red2="=C2+1").to_excel(tmp_path / "t.xlsx", index=False)
+    refused(r"'red2', row 2: '=C2\+1'", tmp_path / "t.xlsx")
+
+
+def test_the_rule_that_a_refusal_suggests_leaves_out_one_row():
+    ragged = CLEAN.assign(red5=CLEAN["red5"].mask(CLEAN.index % 2 == 0).mask(CLEAN.index == 1, 5e3))
+    refused("--where 'red5!=5000'", ragged)
+    assert len(jc.read_trials(ragged, where="red5!=5000")) == 359
+
+
+@pytest.mark.parametrize("code", [-100, 0, 9, 888])
+def test_a_pile_that_ignores_the_stimulus_is_a_code_and_no_end(code):
+    frame = pd.read_csv(CASES / "ratings.csv")
+    frame.loc[::15, "estimate"] = code
+    layout = dict(task="estimation", response="estimate")
+    refused("row 1.*--missing", frame, **layout)
+    assert jc.read_trials(frame, missing=code, **layout).layout.ends == (1, 7)
+
+
+def test_times_have_codes_and_one_unit_too():
+    frame = pd.DataFrame({"stimulus": np.arange(40), "t": [0.1, 0.5] * 19 + [999] * 2})
+    layout = dict(task="estimation", time="t", responses=False)
+    refused("row 39.*--missing 999", frame, **layout)
+    assert "2 with no time" in repr(jc.read_trials(frame, missing=999, **layout))
+    mixed = frame.assign(subject=np.arange(40) // 20, t=[0.1, 0.5] * 10 + [100, 500] * 10)
+    refused("one unit", mixed, **layout)
+
+
+def test_other_copies_are_refused_and_repeated_blocks_are_not(tmp_path):
+    refused("copy earlier ones", CLEAN.loc[CLEAN.index.repeat(2)])
+    refused("share one answer", pd.read_csv(CASES / "by_position.csv").drop(columns="trial"))
+    for name in ("s1", "s1 (copy)"):
+        CLEAN[:50].drop(columns="subject").to_csv(tmp_path / f"{name}.csv", index=False)
+    refused("copy earlier ones", tmp_path)
+    blocks = [CLEAN[:40].assign(trial=range(40), block=block) for block in (1, 2)]
+    assert len(jc.read_trials(pd.concat(blocks))) == 80

@@ -86,6 +86,8 @@ def test_exact_small_counts_converge_by_default():
 def test_piles_at_a_sliders_ends_are_censored():
     trials = case("slider", **ESTIMATES)
     assert trials.layout.ends == (0, 100)
+    slipped = estimation_trials(trials.stimuli, np.r_[110, trials.response[1:]]).layout
+    assert (slipped.ends, slipped.range) == (trials.layout.ends, trials.range)
     fit = fitted("flat", trials)
     values = by_name(fit)["estimate"]
     sd = np.hypot(values["motor_noise"], np.ptp(trials.range) / np.sqrt(values["precision"]))

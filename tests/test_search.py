@@ -126,3 +126,14 @@ def test_a_fit_and_its_model_compute_at_the_fitted_values():
     np.testing.assert_allclose(ends["precision"], own["estimate"])
     with pytest.raises(jc.InputError, match="'alpha' has an estimate for each condition"):
         jc.analysis.trajectory(split.model, display)
+
+
+def test_precision_and_temperature_that_vanish_together_are_a_bound():
+    """Choices that weigh similarity linearly, or more gently still, need no sharpening."""
+    design, random = search_design(1500, times=[1.0]), np.random.default_rng(0)
+    similarity = np.where(design.inputs["shown"], design.inputs["similarity"], -np.inf)
+    weights = 6 * similarity - 2 * np.maximum(similarity, 0) ** 2
+    trials = design.with_response((weights + random.gumbel(size=weights.shape)).argmax(0) * 1.0)
+    fit = jc.fit(jc.models.for_trials("search", trials, precision="linear", lapse=False), trials)
+    assert fit.converged
+    assert fit.parameters["se"].isna().all()

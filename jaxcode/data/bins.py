@@ -14,7 +14,8 @@ Values = Float[np.ndarray, " trial"]
 NO_ENDS = (-math.inf, math.inf)
 ENOUGH = 20
 """Fewer responses than this can fall on a coarse step by chance."""
-ON_LATTICE = 0.98
+ON_LATTICE, SLIP = 0.98, 0.04
+"""The share of responses that keep to a step, and by how much of it a saved one may miss."""
 FINEST, NARROW = 50, 1.5
 """Errors of this many steps make rounding negligible, and make its variance all that matters."""
 RATING_POINTS = 11
@@ -25,11 +26,12 @@ def find_resolution(stimulus: Values, response: Values) -> float:
     """The step that nearly all the responses keep to, or 0 if it is too fine to matter."""
     levels, counts = np.unique(response, return_counts=True)
     gaps = pd.Series(np.diff(levels)).round(9).value_counts().index[:4]
-    steps = {1.0, 0.5, 0.1, 0.01, *gaps} - {0.0} if len(response) >= ENOUGH else {1.0}
+    even = round(np.ptp(levels) / max(len(levels) - 1, 1), 9)
+    steps = {1.0, 0.5, 0.1, 0.01, even, *gaps} - {0.0} if len(response) >= ENOUGH else {1.0}
     origin = levels[np.argmax(counts)] if len(response) >= ENOUGH else 0
     for step in sorted(steps, reverse=True):
         places = (response - origin) / step
-        if np.mean(np.abs(places - places.round()) < 0.02) >= ON_LATTICE:
+        if np.mean(np.abs(places - places.round()) < SLIP) >= ON_LATTICE:
             return 0.0 if scatters(stimulus, response).min() > FINEST * step else float(step)
     return 0.0
 
@@ -39,6 +41,13 @@ def find_ends(response: Values, resolution: float) -> tuple[float, float]:
     levels, counts = np.unique(response, return_counts=True)
     if len(levels) < 2 or len(response) < ENOUGH:
         return NO_ENDS
+    # A slip or two beyond a pile do not undo the end.
+    below, above = (
+        max(k for k in range(min(3, len(x))) if 20 * x[:k].sum() <= x[k])
+        for x in (counts, counts[::-1])
+    )
+    if len(inner := np.arange(below, len(levels) - above)) > 1:
+        levels, counts = levels[inner], counts[inner]
     if resolution and np.ptp(levels) < (RATING_POINTS - 0.5) * resolution:
         return float(levels[0]), float(levels[-1])
 
@@ -61,10 +70,10 @@ def settings(
     if layout.task != "estimation" or not step:
         return ends
     stimulus = inputs["stimulus"]
-    offsets = pd.Series(np.round(response / step % 1, 2) % 1)
+    offset = pd.Series(np.round(response / step % 1, 2)).mode()[0]
     # A design's stand-in responses are its stimuli, which say nothing of the lattice or the errors.
     answered = not np.array_equal(response, stimulus)
-    origin = float(offsets.mode()[0] * step) if answered else 0.0
+    origin = float(offset * step) if answered and SLIP < offset < 1 - SLIP else 0.0
     if layout.period:
         response = response - layout.period * np.round((response - stimulus) / layout.period)
     own = [subject == each for each in np.unique(subject)[:200]]

@@ -33,27 +33,34 @@ def read_time(
     if layout.time is None:
         return np.ones(len(table))
     column = column or table.column(layout.time, "--time")
-    time = table.required(column)
+    time = read_times(table, column, layout)
     table.refuse(column, time < 0, "is a negative time")
-    return checked_times(table, column, time, layout)
+    return time
 
 
-def checked_times(
-    table: Table, column: str, time: Float[np.ndarray, " trial"], layout: Layout
-) -> Float[np.ndarray, " trial"]:
-    # Exposures may span a wide range by design, so only a leap of a hundredfold is a stray.
-    stray = strays.far_from_the_rest(time, log=False) & (time > 100 * np.median(np.abs(time)))
-    reason = "lies far from the other times. Correct it, or leave it out with --where"
-    table.refuse(column, stray, reason)
-    if layout.time_unit == "ms" and time.max() < SHORTEST_MILLISECONDS:
+def read_times(table: Table, column: str, layout: Layout) -> Float[np.ndarray, " trial"]:
+    """NaN where a code of --missing stands. A trace's times may be negative."""
+    time = np.array(table.required(column))
+    declared = strays.as_numbers(layout.missing)
+    negative = [code for code in declared if code < 0 and layout.task != "trace"]
+    time[np.isin(time, negative + strays.codes_apart(time, declared, False))] = np.nan
+    for code in strays.codes_apart(time, [x for x in strays.likely_codes(time) if x > 98], False):
+        reason = f"looks like a code for a missing value. Name it with --missing {code:g}"
+        table.refuse(column, time == code, reason)
+    if layout.time_unit == "ms" and np.nanmax(time) < SHORTEST_MILLISECONDS:
         raise InputError(
-            f"{table.source}: the times in column '{column}' reach only {time.max():g}, which "
+            f"{table.source}: the times in column '{column}' reach only {np.nanmax(time):g}, which "
             "does not suit --time-unit ms."
         )
-    # Only the dynamics of a search have defaults in seconds.
-    if layout.time_unit is None and layout.task in ("search", "trace"):
-        reason = "is long for seconds. Give the times' unit with --time-unit ms or --time-unit s"
-        table.refuse(column, time > LONGEST_SECONDS, reason)
+    if layout.time_unit is None:
+        # The dynamics of a search have defaults in seconds. Other models follow the data's unit.
+        searching = layout.task in ("search", "trace")
+        longest = LONGEST_SECONDS if searching else 100 * np.nanmedian(time) or np.inf
+        reason = (
+            f"is long {'for seconds' if searching else 'beside the other times'}. Correct it, or "
+            "give the times' unit with --time-unit ms or --time-unit s"
+        )
+        table.refuse(column, time > longest, reason)
     return time
 
 

@@ -46,11 +46,11 @@ def _option_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray]
     columns = [column for group in groups for column in group]
     if len(set(columns)) < len(columns):
         raise InputError(f"The options {listing(layout.options)} name the same columns.")
-    if table.doubts.pairs and table.doubts.pairs <= {x[0] for x in groups if len(x) == 1}:
+    if unsure := table.doubts.lists & {group[0] for group in groups if len(group) == 1}:
         raise InputError(
-            f"{table.source}: the commas in {listing(sorted(table.doubts.pairs))} may be within "
-            "one number, or between items. Give the numbers' mark with --decimal comma or "
-            "--decimal point, or write lists as [31, 55]."
+            f"{table.source}: the commas in {listing(sorted(unsure))} may be within "
+            "one number, or between items. If they are decimal marks, give --decimal comma. "
+            "Otherwise write lists as [31, 55], and numbers with no thousands marks."
         )
     for number, group in enumerate(groups):
         table, groups[number] = unlisted(table, group, layout)

@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from jaxcode.data.columns import Reading
 from jaxcode.data.layout import Layout
-from jaxcode.data.stimuli import refuse_codes, without_codes
+from jaxcode.data.stimuli import refuse_codes, refuse_far, without_codes
 from jaxcode.data.table import Table
 from jaxcode.errors import InputError
 
@@ -14,9 +14,11 @@ def read(table: Table, layout: Layout) -> Reading:
     if not layout.inputs:
         raise InputError("A custom task needs the columns that it reads, named with --inputs.")
     columns = [table.column(name, "--inputs") for name in layout.inputs]
+    values = []
     for column in columns:
         table.required(column)
-    values = [without_codes(table, [column], layout)[0] for column in columns]
+        values += list(own := without_codes(table, [column], layout))
+        refuse_far(table, [column], own, layout)
     column = table.find(layout.response)
     response = read_measurements(table, column, layout) if column else np.zeros(len(table))
     inputs = dict(zip(layout.inputs, values, strict=True))

@@ -18,6 +18,7 @@ def _or_list(number: str) -> str:
 
 WITH_POINT, WITH_COMMA = _or_list(_number(r"\.", ",")), _or_list(_number(",", r"\."))
 TWO_WHOLE_NUMBERS = r"-?\d+,(0|[1-9]\d*)"
+THREE_DIGITS_EACH = r"[1-9]\d\d(,[1-9]\d\d)+"
 
 
 class Doubts(NamedTuple):
@@ -25,8 +26,8 @@ class Doubts(NamedTuple):
 
     thousands: frozenset[str] = frozenset()
     """Those whose 1.200 may be 1200."""
-    pairs: frozenset[str] = frozenset()
-    """Those whose 31,55 or 100,200 may be two items, unless other columns have such numbers."""
+    lists: frozenset[str] = frozenset()
+    """Those whose 31,55 or 100,200 may be two items."""
 
 
 def standardised(
@@ -36,30 +37,32 @@ def standardised(
 
     A cell that only one format can read, such as 0,51, settles those that both can.
     """
-    has_comma = [name for name in cells if cells[name].str.contains(",", regex=False).any()]
-    if not has_comma and separator == "," and declared != "comma":
+    commas = {name: text[text.str.contains(",", regex=False)] for name, text in cells.items()}
+    commas = {name: text for name, text in commas.items() if text.size}
+    if not commas and separator == "," and declared != "comma":
         return cells, Doubts()
-    kinds = {name: _kinds(cells[name], name in has_comma) for name in cells}
+    kinds = {name: _kinds(cells[name], name in commas) for name in cells}
     shown = {mark for own in kinds.values() for mark in own if mark in ("point", "comma")}
-    dotted = {name for name, own in kinds.items() if "either" in own and name not in has_comma}
-    # Whoever separates cells with commas writes 1.200 for a little over one, unless they also
-    # write 0,51 and nothing like 0.51.
-    plain = separator == "," and shown != {"comma"}
-    settled = len(shown) == 1 and (plain or separator != "," or not dotted)
-    decimal = declared or (min(shown) if settled else None)
+    dotted = {name for name, own in kinds.items() if "either" in own and name not in commas}
+    decimal = declared or (min(shown) if len(shown) == 1 else None)
     if decimal is None:
-        unproven = {name for name in dotted if not plain and "point" not in kinds[name]}
+        # Whoever separates cells with commas writes 1.200 for a little over one.
+        unproven = {name for name in dotted if separator != "," and "point" not in kinds[name]}
         return cells, Doubts(thousands=frozenset(unproven))
 
     if decimal == "point":
-        grouped = [name for name in has_comma if kinds[name] <= {"point", "either"}]
+        grouped = [name for name in commas if kinds[name] <= {"point", "either"}]
         changed = {name: _rewritten(cells[name], _number(r"\.", ","), ",") for name in grouped}
-        return cells.assign(**changed), Doubts(pairs=frozenset(() if declared else grouped))
-    numeric = [name for name, own in kinds.items() if own and own <= {"comma", "either"}]
-    changed = {name: _rewritten(cells[name], WITH_COMMA, ".") for name in numeric}
-    commas = [name for name in numeric if name in has_comma]
-    proven = declared or separator == ";" or not all(_may_be_pairs(cells[x]) for x in commas)
-    return cells.assign(**changed), Doubts(pairs=frozenset(() if proven else commas))
+        lists = (name for name in grouped if commas[name].str.fullmatch(THREE_DIGITS_EACH).all())
+        return cells.assign(**changed), Doubts(lists=frozenset(lists))
+    numeric = {name for name, own in kinds.items() if own and own <= {"comma", "either"}}
+    weak = not declared and all(_may_be_pairs(commas[x], separator) for x in numeric - dotted)
+    doubts = Doubts(
+        thousands=frozenset(dotted if weak or (separator == "," and not declared) else ()),
+        lists=frozenset(numeric - dotted if weak else ()),
+    )
+    changed = {x: _rewritten(cells[x], WITH_COMMA, ".") for x in numeric - doubts.thousands}
+    return cells.assign(**changed), doubts
 
 
 def _kinds(column: pd.Series, has_comma: bool) -> set[str]:
@@ -79,7 +82,9 @@ def _rewritten(column: pd.Series, pattern: str, group: str) -> pd.Series:
     return plain.where(column.str.fullmatch(pattern), column)
 
 
-def _may_be_pairs(column: pd.Series) -> bool:
-    return bool(
-        column[column.str.contains(",", regex=False)].str.fullmatch(TWO_WHOLE_NUMBERS).all()
-    )
+def _may_be_pairs(cells: pd.Series, separator: str) -> bool:
+    """Semicolons speak for decimal commas, so there the two halves must also look alike."""
+    if not cells.str.fullmatch(TWO_WHOLE_NUMBERS).all():
+        return False
+    first, second = cells.str.split(",", expand=True).astype(float).abs().max()
+    return first > 0 and (second / 2 <= first <= 2 * second or separator != ";")

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 
 from jaxcode.data import bins
 from jaxcode.data.columns import Reading, range_of, read_time
@@ -38,7 +39,8 @@ def read(table: Table, layout: Layout) -> Reading:
     if answers is not None and tame.any():
         layout = _with_bins(layout, stimulus[tame], response[tame])
     if not layout.period and not layout.range:
-        low, high = _widened(min(low, response[tame].min()), max(high, response[tame].max()), log)
+        usual = response[tame].clip(*layout.ends or bins.NO_ENDS)
+        low, high = _widened(min(low, usual.min()), max(high, usual.max()), log)
     settled = dataclasses.replace(layout, range=(low, high))
     return Reading(inputs, response, settled, ~shown, "with no stimulus")
 
@@ -81,8 +83,41 @@ def _responses(table: Table, column: str, stimulus: np.ndarray, layout: Layout) 
         far = np.abs(response - np.mean(layout.range)) > np.ptp(layout.range)
         reason = f"is far outside --range, which should cover the responses{hint}"
         table.refuse(column, far & (far.mean() > 2 * MOST_WILD), reason)
+    if layout.ends is None:
+        _refuse_unrelated_pile(table, column, stimulus, response)
+    _refuse_other_unit(table, stimulus, response)
     _refuse_circular(table, stimulus, response)
     return response
+
+
+def _refuse_unrelated_pile(
+    table: Table, column: str, stimulus: np.ndarray, response: np.ndarray
+) -> None:
+    """A scale's end is reached from the stimuli nearest to it, and a code from any."""
+    for side in (-1, 1):
+        rank = pd.Series(side * stimulus).rank(pct=True).fillna(0.5).to_numpy()
+        order = np.argsort(-side * response, kind="stable")
+        pile = response == response[order[0]]
+        rest = order[pile.sum() :]
+        near = response[rest[: max(bins.ENOUGH, len(order) // 10)]]
+        inward = rest[np.isin(response[rest], near)]
+        if pile.sum() < max(bins.LEAST_PILE, len(order) / 50) or len(inward) < bins.ENOUGH:
+            continue
+        if rank[inward].mean() - rank[pile].mean() > 0.15 + 0.75 / np.sqrt(pile.sum()):
+            reason = (
+                "is the most extreme response, and is given whatever the stimulus, like a code for "
+                "a missed trial. Name it with --missing, or if it is real, give the scale's --ends"
+            )
+            table.refuse(column, pile, reason)
+
+
+def _refuse_other_unit(table: Table, stimulus: np.ndarray, response: np.ndarray) -> None:
+    shown, answered = (np.nanquantile(np.abs(x), 0.75) for x in (stimulus, response))
+    if len(response) >= bins.ENOUGH and max(shown, answered) > 30 * min(shown, answered) > 0:
+        raise InputError(
+            f"{table.source}: the stimuli are of the order of {shown:.3g}, and the responses of "
+            f"{answered:.3g}. Convert them to one unit."
+        )
 
 
 def _refuse_circular(table: Table, stimulus: np.ndarray, response: np.ndarray) -> None:

@@ -86,23 +86,31 @@ def _sheets(path: Path) -> dict[str, list[Row]]:
     """Read without pandas, which takes an error such as #REF! for a blank."""
     import openpyxl
 
-    def text(cell: object) -> str:
-        if isinstance(cell, float) and cell.is_integer():
-            return str(int(cell))
-        return "" if cell is None else str(cell)
+    def read(stored_values: bool) -> dict[str, list[tuple[Any, ...]]]:
+        # Its warnings are of styles and extensions, which hold no data.
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(path, read_only=True, data_only=stored_values)
+            with contextlib.closing(book):
+                for sheet in book.worksheets:
+                    sheet.reset_dimensions()
+                return {sheet.title: list(sheet.iter_rows()) for sheet in book.worksheets}
 
+    typed = read(False)
+    formulas = any(cell.data_type == "f" for rows in typed.values() for row in rows for cell in row)
     sheets = {}
-    # Its warnings are of styles and extensions, which hold no data.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
-    ):
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()
-            rows = [list(map(text, row)) for row in sheet.values]
-            width = max(map(len, rows), default=0)
-            sheets[sheet.title] = [(n, x + [""] * (width - len(x))) for n, x in enumerate(rows, 1)]
+    for name, rows in (read(True) if formulas else typed).items():
+        texts = [list(map(_cell_text, *pair)) for pair in zip(rows, typed[name], strict=True)]
+        width = max(map(len, texts), default=0)
+        sheets[name] = [(n, row + [""] * (width - len(row))) for n, row in enumerate(texts, 1)]
     return sheets
+
+
+def _cell_text(stored: Any, typed: Any) -> str:
+    """A formula that was never calculated stays a formula, and so is no blank."""
+    value = typed.value if stored.value is None and stored.data_type == "n" else stored.value
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value)
 
 
 def _like_data(row: list[str], width: int) -> bool:

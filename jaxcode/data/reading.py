@@ -55,7 +55,7 @@ def read_trials(
 
     if not len(table):
         raise InputError(f"{table.source} has a header but no usable trial.")
-    table = leave_out(table, ~wanted_rows(table, layout.where, "where" in options), FILTERED)
+    table = leave_out(table, ~wanted_rows(table, layout, "where" in options), FILTERED)
     if responses or (responses is None and table.find(layout.response)):
         answers = table.codes(table.column(layout.response, "--response"), layout.declared)
         missed = pd.Series(answers).isin(["", *map(code_of, layout.missing)]).to_numpy()
@@ -69,7 +69,10 @@ def read_trials(
     else:
         table = table.with_cells(table.cells.drop(columns=table.find(layout.response) or []))
     reading = READERS[layout.task](table, layout)
-    leave_out(table, reading.unusable, reading.why_unusable)
+    usable = leave_out(table, reading.unusable, reading.why_unusable)
+    times = np.atleast_2d(reading.inputs.get("time", np.zeros(len(table))))
+    untimed = np.isnan(times.sum(0))
+    leave_out(usable, untimed[~reading.unusable], "with no time")
     trials = Trials(
         table,
         reading.inputs,
@@ -80,11 +83,24 @@ def read_trials(
         tuple(left_out),
         simulated=bool((mark := table.find("simulated")) and (table.codes(mark) == "true").all()),
     )
-    trials = trials[~reading.unusable]
+    trials = trials[~reading.unusable & ~untimed]
+    if "time" in trials.inputs and layout.task != "custom":
+        _refuse_mixed_units(trials)
     if table.find(layout.response):
-        refuse_repeats(trials.table, trials.subject, trials.response)
+        refuse_repeats(trials)
         _refuse_reversed(trials)
     return trials
+
+
+def _refuse_mixed_units(trials: Trials) -> None:
+    times = np.abs(np.atleast_2d(trials.inputs["time"])).max(0)
+    longest = pd.Series(times).groupby(trials.subject).max()
+    if longest.max() > 300 * longest.min() > 0:
+        raise InputError(
+            f"{trials.table.source}: the times of subject '{longest.idxmax()}' reach "
+            f"{longest.max():g}, and those of '{longest.idxmin()}' only {longest.min():g}. Convert "
+            "them to one unit."
+        )
 
 
 def _refuse_reversed(trials: Trials) -> None:

@@ -1,60 +1,78 @@
 """Rows that are not trials of their own, and would count the same answer several times."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Int
 
-from jaxcode.data.table import Table
+from jaxcode.data.sources import FILE_NAME
+from jaxcode.data.trials import Trials
 
-LEAST_ROWS = 5
-"""Fewer rows than this can repeat by chance."""
-LEAST_SCATTERED = 20
-
-
-def refuse_repeats(
-    table: Table, subjects: Shaped[np.ndarray, " row"], response: Float[np.ndarray, " row"]
-) -> None:
-    who = pd.factorize(subjects)[0]
-    _refuse_copies(table, who, response)
-    for column in table.cells.columns:
-        if re.search("trial", column, re.IGNORECASE) and np.ptp(response):
-            _refuse_long_rows(table, column, who, response)
+Rows = Int[np.ndarray, " row"]
+TRIAL_NUMBER = r"(n|num)?trials?(this)?(trial)?(n|no|nr|num|number|id|idx|index|count|counter)?"
+LEAST_ROWS, MANY_ROWS = 5, 20
+"""Fewer rows than these can repeat by chance: all of their cells, and their answers alone."""
 
 
-def _refuse_copies(table: Table, who: np.ndarray, response: np.ndarray) -> None:
-    for rows in pd.Series(who).groupby(who).indices.values():
-        for size in (len(rows) // copies for copies in (2, 3) if len(rows) % copies == 0):
-            first, again = rows[:-size], rows[size:]
-            if (response[first] != response[again]).any():
-                continue
-            one, other = table.cells.iloc[first], table.cells.iloc[again]
-            if len(one.drop_duplicates()) >= LEAST_ROWS and np.array_equal(one, other):
-                reason = (
-                    f"begins an exact copy of this subject's first {size:,} rows, as when a table "
-                    "is pasted twice. Delete the copy, or if the trials really were repeated, add "
-                    "a column that numbers them"
-                )
-                table.refuse(table.cells.columns[0], np.arange(len(table)) == again[0], reason)
+def refuse_repeats(trials: Trials) -> None:
+    # A copy of a file has the copy's name for its subject.
+    cells = trials.table.cells.drop(columns=FILE_NAME, errors="ignore")
+    for first, again in _same_answers(trials):
+        one, other = cells.iloc[first], cells.iloc[again]
+        if len(one.drop_duplicates()) >= LEAST_ROWS and np.array_equal(one, other):
+            reason = (
+                f"is the first of {len(again):,} rows that copy earlier ones exactly, as when a "
+                "table is pasted twice. Delete the copy, or if the trials really were repeated, "
+                "add a column that tells them apart"
+            )
+            trials.table.refuse(cells.columns[0], np.arange(len(trials)) == again[0], reason)
+    if np.ptp(trials.response):
+        _refuse_items(trials)
 
 
-def _refuse_long_rows(table: Table, column: str, who: np.ndarray, response: np.ndarray) -> None:
-    """Numbers that restart in each block also repeat, but not with the same answer each time."""
-    number, distinct = pd.factorize(table.cells[column])
-    if len(distinct) < 3 or not all(re.search(r"\d", text) or not text for text in distinct):
-        return
-    trial = who * len(distinct) + number
-    follows = np.r_[False, trial[1:] == trial[:-1]]
-    agrees = np.r_[False, response[1:] == response[:-1]]
-    in_runs = follows.sum() >= max(LEAST_ROWS, len(table) / 3) and agrees[follows].mean() > 0.95
-    again = pd.Series(trial).duplicated().to_numpy()
-    scattered = again.sum() >= max(LEAST_SCATTERED, len(table) / 3) and (
-        np.array_equal(response, pd.Series(response).groupby(trial).transform("first"))
+def _same_answers(trials: Trials) -> Iterator[tuple[Rows, Rows]]:
+    """Sets of rows whose answers repeat those of others: in a subject, or in another file."""
+    response, files = trials.response, {}
+    for rows in pd.Series(response).groupby(trials.subject_index).indices.values():
+        sizes = [len(rows) // copies for copies in (2, 3, 5) if len(rows) % copies == 0]
+        pairs = [(rows[:-size], rows[size:]) for size in sizes] + [(rows[:-1:2], rows[1::2])]
+        yield from (pair for pair in pairs if np.array_equal(response[pair[0]], response[pair[1]]))
+        if len(rows) >= MANY_ROWS and trials.layout.subject == FILE_NAME:
+            earlier = files.setdefault(response[rows].tobytes(), rows)
+            yield from [(earlier, rows)] * (earlier is not rows)
+
+
+def _refuse_items(trials: Trials) -> None:
+    """Rows with different stimuli that always share an answer are the items of one trial."""
+    table = trials.table
+    reason = (
+        "is on several rows that share one answer, so a row seems to be an item and not a trial. "
+        "Give each trial one row, with a column for each item"
     )
-    if in_runs or scattered:
-        reason = (
-            "is on several rows that share one answer, so a row seems to be an item and not a "
-            "trial. Give each trial one row, with a column for each item"
-        )
-        table.refuse(column, follows if in_runs else again, reason)
+    for column in table.cells.columns:
+        if not re.fullmatch(TRIAL_NUMBER, re.sub(r"[\W_]", "", column.casefold())):
+            continue
+        number, distinct = pd.factorize(table.cells[column])
+        if len(distinct) > 2:
+            trial = trials.subject_index * len(distinct) + number
+            # Numbers that restart in each block repeat too, but not one after another.
+            runs = np.cumsum(np.r_[True, trial[1:] != trial[:-1]])
+            table.refuse(column, _items(trials, runs, LEAST_ROWS), reason)
+            table.refuse(column, _items(trials, trial, MANY_ROWS), reason)
+    changes = np.flatnonzero(np.diff(trials.response)) + 1
+    if len(changes) >= MANY_ROWS and (size := np.gcd.reduce(changes)) > 1:
+        rows = _items(trials, np.arange(len(trials)) // size, MANY_ROWS)
+        table.refuse(table.column(trials.layout.response, "--response"), rows, reason)
+
+
+def _items(trials: Trials, group: Rows, least: int) -> Bool[np.ndarray, " row"]:
+    """The rows after each group's first, if they keep its answer and change its stimuli."""
+    _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
+    leader = first[inverse]
+    later = leader != np.arange(len(trials))
+    kept = (trials.response == trials.response[leader])[later]
+    if later.sum() < max(least, len(trials) / 3) or kept.mean() < 0.99:
+        return np.zeros(len(trials), bool)
+    return later & ((trials.kind != trials.kind[leader])[later].mean() > 0.5)

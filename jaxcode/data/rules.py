@@ -2,24 +2,24 @@
 
 import operator
 import re
-from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool
 
+from jaxcode.data.layout import Layout
 from jaxcode.data.table import Table, code_of
 from jaxcode.errors import InputError, listing
 
 INEQUALITIES = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def wanted_rows(table: Table, rules: Sequence[str], typed_now: bool) -> Bool[np.ndarray, " row"]:
+def wanted_rows(table: Table, layout: Layout, typed_now: bool) -> Bool[np.ndarray, " row"]:
     """All the rules must hold, except that several values for one column are alternatives.
 
     A value that no row has is a slip of the hand, unless the rule was made for another file.
     """
     wanted, allowed = np.ones(len(table), bool), {}
-    for rule in rules:
+    for rule in layout.where:
         if not (parts := re.fullmatch(r"(.+?)(!=|[<>]=?|==?)(.*)", rule)):
             raise InputError(
                 f"--where takes COLUMN=VALUE, or the same with !=, <, <=, > or >=, not '{rule}'. "
@@ -29,7 +29,7 @@ def wanted_rows(table: Table, rules: Sequence[str], typed_now: bool) -> Bool[np.
         if sign in INEQUALITIES:
             wanted &= INEQUALITIES[sign](table.numbers(column), _threshold(value, rule))
             continue
-        rows = _equal(table, column, value)
+        rows = _equal(table, column, value, column == table.find(layout.subject or "subject"))
         if typed_now and not rows.any():
             raise InputError(
                 f"{table.source}: no row has '{value}' in column '{column}', which holds "
@@ -49,10 +49,10 @@ def _threshold(value: str, rule: str) -> float:
     return float(value)
 
 
-def _equal(table: Table, column: str, value: str) -> Bool[np.ndarray, " row"]:
+def _equal(table: Table, column: str, value: str, names: bool) -> Bool[np.ndarray, " row"]:
     text = table.cells[column]
     matches = [each for each in text.unique() if code_of(each) == code_of(value)]
     # '007' and '7' are one number, but two subjects.
-    if value.isdigit() and value in matches:
-        matches = [each for each in matches if each == value or not each.isdigit()]
+    if value in matches and (names or value.isdigit()):
+        matches = [each for each in matches if each == value or not (names or each.isdigit())]
     return text.isin(matches).to_numpy()

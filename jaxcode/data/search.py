@@ -6,11 +6,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxcode.data.columns import Reading, checked_times, read_either, read_time
+from jaxcode.data.columns import Reading, read_either, read_time, read_times
 from jaxcode.data.custom import read_measurements
 from jaxcode.data.layout import Layout
-from jaxcode.data.stimuli import read_stimuli, require_few, unlisted
-from jaxcode.data.strays import USUAL_CODES, as_numbers
+from jaxcode.data.stimuli import read_stimuli, require_few, unlisted, without_codes
+from jaxcode.data.strays import as_numbers, likely_codes
 from jaxcode.data.table import Table, code_of
 from jaxcode.errors import InputError, listing
 
@@ -47,7 +47,7 @@ def read_search(table: Table, layout: Layout) -> Reading:
 def read_trace(table: Table, layout: Layout) -> Reading:
     inputs, places, layout = _display(table, layout)
     times = table.column(layout.time or "time", "--time")
-    inputs["time"] = checked_times(table, times, table.required(times), layout)
+    inputs["time"] = read_times(table, times, layout)
     recorded = _place(table, table.column(layout.recorded, "--recorded"), places, inputs, "")
     inputs["recorded"] = recorded == np.arange(len(places))[:, None]
     column = table.find(layout.response)
@@ -75,14 +75,9 @@ def _display(table: Table, layout: Layout) -> tuple[Inputs, tuple[str, ...], Lay
         if unlisted(table, columns, layout)[1] != columns:
             raise InputError(f"{table.source}: a search needs a column for each item, not lists.")
         require_few(table, columns)
-        similarity = np.stack([table.numbers(column) for column in columns])
-        impossible = np.abs(similarity) > 1 + 1e-9
-        similarity[impossible & np.isin(similarity, as_numbers(layout.missing))] = np.nan
-        reason = (
-            "is not a similarity from -1 to 1; name a code for an empty place with --missing, and "
-            "for angles give --target and --period"
-        )
-        table.refuse_any(columns, impossible & ~np.isnan(similarity), reason)
+        similarity = without_codes(table, columns, layout)
+        reason = "is not a similarity from -1 to 1; for angles, give --target and --period"
+        table.refuse_any(columns, np.abs(similarity) > 1 + 1e-9, reason)
     places = tuple(m[0] if (m := re.search(r"\d+$", column)) else "1" for column in columns)
     inputs |= {"similarity": np.nan_to_num(similarity).clip(-1, 1), "shown": ~np.isnan(similarity)}
     return inputs, places, layout
@@ -98,7 +93,7 @@ def _cosines(
         # A code is told from a coordinate by filling its whole vector.
         for code in as_numbers(layout.missing):
             vectors[:, (vectors == code).all(0)] = np.nan
-        coded = (np.isin(vectors, USUAL_CODES) & (np.abs(vectors) >= 99)).min(0)
+        coded = (np.isin(vectors, likely_codes(vectors)) & (np.abs(vectors) >= 99)).min(0)
         table.refuse(columns[0], coded, "looks like a code for a missing value; give --missing")
         blank, length = np.isnan(vectors), np.linalg.norm(vectors, axis=0)
         bad = (blank.any(0) & ~blank.all(0)) | (length == 0)

@@ -19,8 +19,10 @@ FILE_NAME = "file"
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 """In a folder, files with these endings are read or refused. Others are listed as not read."""
 LIKE_SUBJECT = (
-    r"(subjects?|subj?|sbj|participants?|ppt?|observer|worker|person|patient|animal|monkey|user)"
-    r"(id|idx|index|nr|no|num|number|name|code)?|(prolific)?p?id|vp"
+    r"(subjects?|subj?|sbj|participants?|ppt?|observer|worker|person|patient|user|animal|monkey"
+    r"|rat|mouse|listener|proband)"
+    r"(public|private)?(id|idx|index|nr|no|num|number|name|code|label)?"
+    r"|(prolific|sona|mturk|run)?[ps]?id|vpn?|initials"
 )
 
 

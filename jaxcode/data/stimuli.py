@@ -12,6 +12,7 @@ from jaxcode.data.table import Table
 from jaxcode.errors import InputError
 
 MOST_ITEMS = 256
+LISTED = ", item "
 Items = Float[np.ndarray, "item trial"]
 
 
@@ -26,17 +27,24 @@ def read_stimuli(table: Table, columns: Sequence[str], layout: Layout) -> Items:
         low, high = layout.range
         reason = f"is outside the range {low:g} to {high:g}; give the fit a --range that covers it"
         table.refuse_any(columns, (stimuli < low) | (stimuli > high), reason)
-    elif (far := strays.far_from_the_rest(stimuli, log)).any():
-        rest, item = stimuli[~far], int(np.argmax(far.any(1)))
-        low, high = np.nanmin(rest), np.nanmax(rest)
-        rule = f">={low:.10g}" if stimuli[item, far[item]][0] < low else f"<={high:.10g}"
-        reason = (
-            f"lies far from the other stimuli, which run from {low:g} to {high:g}. Correct it, "
-            f"leave its row out with --where '{columns[item]}{rule}', or if it is real, give a "
-            "--range that covers it"
-        )
-        table.refuse(columns[item], far[item], reason)
+    refuse_far(table, columns, stimuli, layout)
     return stimuli
+
+
+def refuse_far(table: Table, columns: Sequence[str], stimuli: Items, layout: Layout) -> None:
+    if layout.range or not (far := strays.far_from_the_rest(stimuli, layout.scale == "log")).any():
+        return
+    rest, item = stimuli[~far], int(np.argmax(far.any(1)))
+    low, high, stray = np.nanmin(rest), np.nanmax(rest), stimuli[item, far[item]][0]
+    rule = f">={low:.15g}" if stray < low else f"<={high:.15g}"
+    # An inequality would also leave out the rows where this item is blank.
+    rule = f"!={stray:.15g}" if np.isnan(stimuli[item]).any() else rule
+    drop = f"leave its row out with --where '{columns[item]}{rule}', "
+    reason = (
+        f"lies far from the other stimuli, which run from {low:g} to {high:g}. Correct it, "
+        f"{drop * (LISTED not in columns[item])}or if it is real, give a --range that covers it"
+    )
+    table.refuse(columns[item], far[item], reason)
 
 
 def require_few(table: Table, columns: Sequence[str]) -> None:
@@ -69,11 +77,11 @@ def refuse_codes(
     beside: Float[np.ndarray, " trial"] | None = None,
 ) -> None:
     low, high = layout.range or (np.inf, -np.inf)
-    usual = [code for code in strays.USUAL_CODES if not low <= code <= high]
+    usual = [code for code in strays.likely_codes(values) if not low <= code <= high]
     for code in strays.codes_apart(values, usual, bool(layout.period), beside):
         reason = (
-            f"looks like a code for a missing value. Name it with --missing {code:g}, or if it is "
-            "real, give a --range that covers it"
+            f"looks like a code for a missing value. Name it with --missing {code:.15g}, or if it "
+            "is real, give a --range that covers it"
         )
         table.refuse_any(columns, values == code, reason)
 
@@ -114,5 +122,5 @@ def unlisted(table: Table, columns: Sequence[str], layout: Layout) -> tuple[Tabl
     places = bare.str.split(
         rf"\s*[;|]\s*|\s*,\s+|\s+{tight}", n=MOST_ITEMS, regex=True, expand=True
     )
-    named = {f"{columns[0]}, item {number + 1}": places[number].fillna("") for number in places}
+    named = {f"{columns[0]}{LISTED}{number + 1}": places[number].fillna("") for number in places}
     return table.with_cells(table.cells.assign(**named)), list(named)

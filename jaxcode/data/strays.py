@@ -1,12 +1,13 @@
 """Numbers that are no measurements: codes for a missing value, and slips of the hand."""
 
 import contextlib
+import re
 from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-USUAL_CODES = (-99999, -9999, -999, -99, -9, -1, 99, 999, 9999, 99999)
+USUAL_CODE = r"-1|-9|-?(77+|88+|99+[78]?)"
 FEW = 0.02
 """A value that more than this share of the stimuli have is part of the design."""
 LEAST_LEAP = 5.0
@@ -19,6 +20,12 @@ def as_numbers(codes: Iterable[str]) -> list[float]:
         with contextlib.suppress(ValueError):
             numbers.append(float(code))
     return numbers
+
+
+def likely_codes(values: Values) -> list[float]:
+    """Those of the outermost values that are spelt as codes are."""
+    levels = np.unique(values[~np.isnan(values)])
+    return [x for x in {*levels[:3], *levels[-3:]} if re.fullmatch(USUAL_CODE, f"{x:.15g}")]
 
 
 def codes_apart(
@@ -36,20 +43,25 @@ def codes_apart(
     # From the outside in, since one code would hide another that is nearer.
     for code in sorted(counts, key=lambda code: -abs(code)):
         rest = real[~np.isnan(real) & ~np.isin(real, [code, *apart])]
-        if _apart(code, counts[code], circular, *np.unique(rest, return_counts=True)):
+        levels, tally = np.unique(rest, return_counts=True)
+        # Errors can carry a response just below 0, which no design does to a stimulus.
+        floor = -np.inf if circular else 0 if beside is None else rest.max(initial=0) / 20
+        if _apart(code, counts[code], levels, tally, floor):
             apart.append(code)
     return apart
 
 
-def _apart(code: float, count: int, circular: bool, levels: np.ndarray, counts: np.ndarray) -> bool:
+def _apart(code: float, count: int, levels: np.ndarray, tally: np.ndarray, floor: float) -> bool:
+    """A lone negative value is apart from others that all lie above the `floor`."""
     if len(levels) < 2 or levels[0] < code < levels[-1]:
         return False
     gap, span = min(abs(code - levels[[0, -1]])), np.ptp(levels)
     if code > levels[-1]:
-        return gap > (LEAST_LEAP if code < 100 else 1) * span
+        # A design with few levels may well reach 99.
+        return gap > (LEAST_LEAP if code < 100 and len(levels) < 5 else 1) * span
     isolated = gap > 2.5 * np.diff(levels).max() and (count > 1 or gap > span / 2)
     only_negative = code < 0 <= levels[0] and levels[-1] > -2 * code
-    return isolated or (only_negative and (circular or levels[0] > 0 or count > 2 + 2 * counts[0]))
+    return isolated or (only_negative and (levels[0] > floor or count > 2 + 2 * tally[0]))
 
 
 def far_from_the_rest(values: Values, log: bool) -> Bool[np.ndarray, "..."]:

@@ -14,7 +14,7 @@ from jaxcode.errors import InputError, listing
 
 FACTORS = {"log-evidence": 1.0, "bic": -0.5, "aic": -0.5}
 COST = r"(?<![a-z])(bic|aicc?|dic|waic|looic|deviance|nll)(?![a-z])"
-NO_MODEL = r"age|sex|gender|group|session|condition|iq|id|index|n|(n_?)?trials|accuracy"
+NO_MODEL = r"age([ _].*)?|sex|gender|group|session|iq|id|n|(n_?)?trials|accuracy|best|total|mean"
 
 
 def read_evidence(
@@ -52,16 +52,17 @@ def read_evidence(
 def _refuse_other_columns(evidence: pd.DataFrame, source: str) -> None:
     """Models' evidences for the same subjects are of like size, so none leads by half of it."""
     finite = evidence.where(np.isfinite(evidence))
-    low, high = finite.min(), finite.max()
-    for name in evidence.columns:
-        lead = low[name] - high.drop(name).max()
-        other_sign = low[name] >= 0 > high.drop(name).max() and high[name] > 0
-        apart = len(evidence.columns) > 2 and (lead > finite.abs().median().max() / 2 or other_sign)
-        if apart or re.fullmatch(NO_MODEL, name, re.IGNORECASE):
-            raise InputError(
-                f"{source}: column '{name}' does not look like the evidence of a model beside the "
-                "others. Name the models' columns with --models."
-            )
+    ranked = finite[finite.median().sort_values(ascending=False).index]
+    odd = [name for name in evidence.columns if re.fullmatch(NO_MODEL, name, re.IGNORECASE)]
+    for count in range(1, len(ranked.columns) - 1):
+        low, high = ranked.iloc[:, :count].min().min(), ranked.iloc[:, count:].max().max()
+        if low - high > finite.abs().median().max() / 2 or low > 0 > high:
+            odd += list(ranked.columns[:count])
+    if odd:
+        raise InputError(
+            f"{source}: {listing(dict.fromkeys(odd))} does not look like the evidence of a model "
+            "beside the other columns. Name the models' columns with --models."
+        )
 
 
 def _refuse_costs(evidence: pd.DataFrame, source: str) -> None:

@@ -1,6 +1,7 @@
 """Precision laws. Each has one state a trial, which starts at 0 and is in units of precision."""
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -127,21 +128,22 @@ def _not_negative(x: ByTrial) -> ByTrial:
     return jnp.where(x >= 0, x, 0)
 
 
-def observer_law(
-    name: Any, typical: float, times: Sequence[float], limit: Limit | None
-) -> AbstractLaw:
+def _precision(name: str, typical: float, spread: float) -> Parameter:
+    limit = Limit("there is next to no sensory noise", math.log(100))
+    return positive(name, typical, spread, limit=limit)
+
+
+def observer_law(name: Any, typical: float, times: Sequence[float]) -> AbstractLaw:
     """One exposure determines one parameter, so the others are then fixed."""
     timed, middle = len(times) > 1, float(np.mean(times)) or 1.0
-    start = positive("initial_precision", typical / 2, 2.0, limit=limit)
+    start = _precision("initial_precision", typical / 2, 2.0)
     start = start if timed else start.replace(value=0.0, free=False)
     choices: dict[str, Callable[[], AbstractLaw]] = {
-        "constant": lambda: Constant(positive("precision", typical, 2.0, limit=limit)),
-        "linear": lambda: Linear(
-            start, positive("alpha", typical / (2 * middle), 2.0, limit=limit)
-        ),
+        "constant": lambda: Constant(_precision("precision", typical, 2.0)),
+        "linear": lambda: Linear(start, _precision("alpha", typical / (2 * middle), 2.0)),
         "saturating": lambda: Saturating(
             start,
-            positive("final_precision", 2 * typical, 2.0, limit=limit),
+            _precision("final_precision", 2 * typical, 2.0),
             positive("tau", middle, free=timed),
         ),
     }
@@ -150,13 +152,13 @@ def observer_law(
 
 def search_law(name: Any, times: Sequence[float], unit: float) -> AbstractLaw:
     timed = len(times) > 1
-    start = positive("initial_precision", 1.0, 1.5).replace(value=0.0, free=False)
-    alpha, tau = positive("alpha", 2 / unit, 1.5), positive("tau", unit, free=False)
+    start = _precision("initial_precision", 1.0, 1.5).replace(value=0.0, free=False)
+    alpha, tau = _precision("alpha", 2 / unit, 1.5), positive("tau", unit, free=False)
     choices: dict[str, Callable[[], AbstractLaw]] = {
-        "constant": lambda: Constant(positive("precision", 4.0, 1.5)),
+        "constant": lambda: Constant(_precision("precision", 4.0, 1.5)),
         "linear": lambda: Linear(start, alpha),
         "saturating": lambda: Saturating(
-            start, positive("final_precision", 8.0, 1.5), tau.replace(free=timed)
+            start, _precision("final_precision", 8.0, 1.5), tau.replace(free=timed)
         ),
         "modulated": lambda: Modulated(start, alpha, positive("beta", 100.0, 1.5), tau),
         "printed": lambda: Instantaneous(start, alpha, positive("beta", 2.0, 1.5)),

@@ -21,6 +21,7 @@ from jaxcode.inference.problem import Problem
 from jaxcode.inference.results import Fit, Result
 from jaxcode.inference.selection import Selection, select
 from jaxcode.models.model import Model
+from jaxcode.parameters import parameters_of
 
 FOLD_CAPACITY = 4
 
@@ -30,7 +31,7 @@ class Comparison:
     """`evidence` has each subject's held-out score under each model.
 
     `selections` has group selection by both methods, or nothing for a single subject or model.
-    The `criterion` is BIC, unless only the held-out scores allow subjects to differ.
+    `against_bic` says why BIC would mislead here, if it would.
     """
 
     results: dict[str, Result]
@@ -39,7 +40,11 @@ class Comparison:
     differences: pd.DataFrame
     selections: dict[str, Selection]
     warnings: tuple[str, ...]
-    criterion: Literal["bic", "held_out"]
+    against_bic: str
+
+    @property
+    def criterion(self) -> Literal["bic", "held_out"]:
+        return "bic" if "bic" in self.models and not self.against_bic else "held_out"
 
     @property
     def best(self) -> str:
@@ -59,14 +64,10 @@ class Comparison:
             labels[self.models["bic"].argmin()],
             labels[self.models["held_out"].argmax()],
         )
-        why = (
-            "BIC comes from one fit to everyone, while the held-out scores let each subject have "
-            "their own values; the verdict follows the held-out scores"
-            if self.criterion == "held_out"
-            else "they charge for parameters in different ways; the verdict follows BIC"
-        )
-        text = f"BIC favours '{by_bic}' and the held-out scores '{held_out}', because {why}."
-        return [text] * (by_bic != held_out)
+        why = self.against_bic or "they charge for parameters in different ways"
+        verdict = "BIC" if self.criterion == "bic" else "the held-out scores"
+        text = f"BIC favours '{by_bic}' and the held-out scores '{held_out}', because {why}"
+        return [f"{text}; the verdict follows {verdict}."] * (by_bic != held_out)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -126,17 +127,23 @@ def compare(
     methods: Any = ("exact", "variational") if len(named) > 1 else ()
     selections = {m: select(evidence, m, families, options.get("seed", 0)) for m in methods}
     differences = pairwise_differences(evidence if len(evidence) > 1 else pointwise)
-    criterion = _criterion(list(named.values()), options)
+    against = _against_bic(list(named.values()), options)
     return Comparison(
-        named, pd.DataFrame(rows), evidence, differences, selections, tuple(warnings), criterion
+        named, pd.DataFrame(rows), evidence, differences, selections, tuple(warnings), against
     )
 
 
-def _criterion(results: list[Result], options: dict[str, Any]) -> Literal["bic", "held_out"]:
+def _against_bic(results: list[Result], options: dict[str, Any]) -> str:
     fits = [result for result in results if isinstance(result, Fit)]
     pooled = len(results[0].trials.subjects) > 1 and not all(fit.per_subject for fit in fits)
     own_folds = options.get("per_subject", True) and options.get("hold_out", "trials") == "trials"
-    return "held_out" if not fits or (pooled and own_folds) else "bic"
+    if pooled and own_folds:
+        return (
+            "BIC comes from one fit to everyone, while the held-out scores let each subject have "
+            "their own values"
+        )
+    smoothed = any(p.smoothing for fit in fits for p in parameters_of(fit.task))
+    return "BIC charges in full for each weight of a smoothed curve" * smoothed
 
 
 def _common_trials(results: Mapping[str, Result]) -> Trials:

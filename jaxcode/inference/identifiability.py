@@ -67,14 +67,14 @@ def without_weak(
 
     Their values say where the fit was stopped, and so do those of parameters that follow them.
     """
-    information = information.copy()
+    identity = np.eye(len(information))
     for i in held:
-        others = np.arange(len(information)) != i
-        rest = information[np.ix_(others, others)] + 1e-9 * np.eye(others.sum())
-        own = information[i, i] - information[i, others] @ np.linalg.solve(
-            rest, information[others, i]
-        )
-        information[i, i] -= own * (own < POORLY_DETERMINED_SD**-2)
+        covariances = np.linalg.solve(information + 1e-9 * identity, identity[i])
+        if covariances[i] > POORLY_DETERMINED_SD**2:
+            involved = Weakness(covariances, True).involved
+            direction = covariances * identity[involved].sum(0)
+            across = identity - np.outer(direction, direction) / (direction @ direction)
+            information = across @ information @ across
     return information
 
 

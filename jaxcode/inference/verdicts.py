@@ -121,8 +121,8 @@ def _describe(
         return True, f"{listed} sits on its bound, {bound:g}, where {limits[first]}.{dragged}"
     if all(limits[far]):
         return True, (
-            f"{listed} sit on their bounds together, so their own values mean nothing. Report the "
-            "curves of bias and variability, or add the weak priors (--map)."
+            f"{listed} sit on their bounds together, so their own values mean nothing. Report "
+            "what the model predicts, or add the weak priors (--map)."
         )
     # Other parameters that vanish together leave only their ratio, which is another model.
     return False, (

@@ -1,6 +1,5 @@
 """Named models with an exact observer."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -14,13 +13,12 @@ from jaxcode.observers.decoders import named_decoder
 from jaxcode.observers.encoders import named_encoding
 from jaxcode.observers.exact import Observer
 from jaxcode.observers.spaces import Circle, space_of
-from jaxcode.parameters import Limit, lapse_rate, positive
+from jaxcode.parameters import lapse_rate, positive
 from jaxcode.tasks.estimates import Binning, Readout
 from jaxcode.tasks.estimation import Estimation
 from jaxcode.tasks.exact_comparison import ExactComparison
 
 DEFAULT_PRIORS = {"linear": "normal", "log": "power", "circular": "cardinal"}
-NO_SENSORY_NOISE = Limit("there is next to no sensory noise", math.log(100))
 
 
 class ObserverSettings(TypedDict, total=False):
@@ -48,7 +46,7 @@ class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
     options: Sequence[str]
 
 
-def observer(space: Space, settings: ObserverSettings, estimates: bool) -> Observer:
+def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
     place, times = space_of(space), tuple(settings.get("times", (1.0,)))
     circular = isinstance(place, Circle)
     encoding = named_encoding(
@@ -57,17 +55,15 @@ def observer(space: Space, settings: ObserverSettings, estimates: bool) -> Obser
         settings.get("encoder", "efficient"),
         settings.get("smoothness", 2.0),
         settings.get("grid", 64),
-        estimates,
+        fit_p,
     )
-    # Without sensory noise estimates still have motor noise, but choices would be certain.
-    limit = NO_SENSORY_NOISE if estimates else None
-    law = observer_law(settings.get("precision", "constant"), 10 if circular else 100, times, limit)
+    law = observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
     return Observer(encoding, named_decoder(settings.get("decoder", "mean")), Dynamics(law), times)
 
 
 def _estimation(space: Space, settings: EstimationSettings) -> Estimation:
     return Estimation(
-        observer(space, settings, estimates=True),
+        observer(space, settings, fit_p=True),
         positive("motor_noise", space_of(space).length / 40, usual=False),
         lapse_rate().replace(usual=False) if settings.get("lapse", True) else None,
         _readout(space, settings),
@@ -118,7 +114,7 @@ def bayesian_comparison(space: Space, **settings: Unpack[ComparisonSettings]) ->
     # One item against one is decided on the space's own scale.
     choice = decision((0, space_of(space).length), settings)
     return ExactComparison(
-        observer(space, settings, estimates=False),
+        observer(space, settings, fit_p=False),
         choice,
         settings.get("options", ("first", "second")),
     )

@@ -11,7 +11,7 @@ from jaxcode.errors import InputError, pick
 from jaxcode.models.model import named
 from jaxcode.observers.encoders import named_encoding
 from jaxcode.observers.spaces import Circle, space_of
-from jaxcode.parameters import lapse_rate, positive, real
+from jaxcode.parameters import Limit, lapse_rate, positive, real
 from jaxcode.tasks.search import Search, Searcher, Trace
 
 
@@ -58,7 +58,7 @@ def search(answers: str = "item", lapse: bool = True, **settings: Unpack[Setting
     """A softmax choice among the items' values at the trial's time."""
     return Search(
         searcher(settings),
-        positive("temperature", 0.15, usual=False),
+        positive("temperature", 0.15, usual=False, limit=Limit("choices are random", 5.0)),
         None if answers == "item" else real("absent_value", 0.5, 0.5, usual=False),
         lapse_rate().replace(usual=False) if lapse else None,
         answers,
