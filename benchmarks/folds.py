@@ -12,13 +12,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jaxcode.inference import optimise
 from scipy.optimize import minimize
 
 import jaxcode as jc
 from benchmarks import replay
 from benchmarks.peers import comparison
 from jaxcode.analysis.paper import NAMES
-from jaxcode.inference import optimise
 
 PRIOR_SD = {"t": 1.0, "n": 1.25, "p": 0.75}
 

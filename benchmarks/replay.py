@@ -4,7 +4,6 @@ import contextlib
 from unittest import mock
 
 import numpy as np
-
 from jaxcode.inference.problem import Problem
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jaxcode.inference.bayes.diagnostics import mixing, well_mixed
 from numpyro.infer import MCMC, NUTS, init_to_value
 
 import jaxcode as jc
 from benchmarks.common import process, row, table, timed
 from benchmarks.peers import direct, stan
-from jaxcode.inference.bayes.diagnostics import mixing, well_mixed
 from jaxcode.runtime import across_cores, count_cores
 
 ITERATIONS, DRAWS = 300, 750

@@ -28,7 +28,7 @@ class Parameter(eqx.Module):
 
     `at` labels a vector's elements. Elements that are not `used` hold their value and appear in
     no table, which lets models of different orders share one compilation. `by="column"` splits
-    the parameters that are `usual`. Parameters of one name are one parameter, except that each
+    those that are `split_by_default`. Parameters of one name are one parameter, except that each
     `option` of a trial may take its own level. A `smoothing` prior holds in every fit, even by
     maximum likelihood. One with a `limit` may grow without end and leave a sound model.
     """
@@ -39,7 +39,7 @@ class Parameter(eqx.Module):
     used: Bool[np.ndarray, "*element"]
     free: Bool[np.ndarray, "*element"]
     name: str = eqx.field(static=True)
-    usual: bool = eqx.field(static=True)
+    split_by_default: bool = eqx.field(static=True)
     option: int | None = eqx.field(static=True)
     smoothing: bool = eqx.field(static=True)
     limit: Limit | None = eqx.field(static=True)
@@ -53,7 +53,7 @@ class Parameter(eqx.Module):
         at: Any = np.nan,
         used: Any = True,
         free: Any = True,
-        usual: bool = True,
+        split_by_default: bool = True,
         option: int | None = None,
         smoothing: bool = False,
         limit: Limit | None = None,
@@ -63,7 +63,8 @@ class Parameter(eqx.Module):
         self.at = np.full(array.shape, at, float)
         self.used = np.full(array.shape, used, bool)
         self.free = np.full(array.shape, free, bool) & self.used
-        self.usual, self.option, self.smoothing, self.limit = usual, option, smoothing, limit
+        self.split_by_default, self.option = split_by_default, option
+        self.smoothing, self.limit = smoothing, limit
 
     @property
     def prior(self) -> dist.Distribution:
@@ -98,13 +99,13 @@ class Parameter(eqx.Module):
         return eqx.tree_at(lambda p: p.value, scalar, jnp.ravel(self.value)[index])
 
     @property
-    def _transform(self) -> Any:
+    def transform(self) -> Any:
         return dist.biject_to(self.prior.support)
 
     @property
     def step(self) -> ArrayLike:
         """What one unit of the coordinate is on the unconstrained scale."""
-        unbounded = isinstance(self._transform, dist.transforms.IdentityTransform)
+        unbounded = isinstance(self.transform, dist.transforms.IdentityTransform)
         return getattr(self.prior, "scale", 1.0) if unbounded else 1.0
 
     @property
@@ -115,19 +116,16 @@ class Parameter(eqx.Module):
 
     def raw(self, coordinate: Any) -> Array:
         """Coordinate 0 is the current value, and 1 is a typical change whatever the data's unit."""
-        return self._transform.inv(self.value) + self.step * coordinate
-
-    def natural(self, coordinate: Any) -> Array:
-        return self._transform(self.raw(coordinate))
+        return self.transform.inv(self.value) + self.step * coordinate
 
     def coordinate(self, value: Any) -> Array:
-        return (self._transform.inv(value) - self.raw(0.0)) / self.step
+        return (self.transform.inv(value) - self.raw(0.0)) / self.step
 
     def constrain(self, coordinate: Float[Array, "*element"]) -> tuple[Array, Array]:
         """The value at a coordinate, and the coordinate's log prior density."""
         raw = jnp.where(self.free, self.raw(coordinate), 0)
-        value = self._transform(raw)
-        density = self.prior.log_prob(value) + self._transform.log_abs_det_jacobian(raw, value)
+        value = self.transform(raw)
+        density = self.prior.log_prob(value) + self.transform.log_abs_det_jacobian(raw, value)
         return (
             jnp.where(self.free, value, self.value),
             jnp.where(self.free, density + jnp.log(self.step), 0),
@@ -176,16 +174,6 @@ def map_parameters(change: Callable[[Parameter], Parameter], tree: Tree) -> Tree
     return jax.tree.map(
         lambda node: change(node) if _is_parameter(node) else node, tree, is_leaf=_is_parameter
     )
-
-
-def split_slots(tree: object, slots: Float[Array, " slot"]) -> list[Array]:
-    """Cut a vector with one slot for each element of each parameter into their shapes."""
-    shapes = [np.shape(parameter.value) for parameter in parameters_of(tree)]
-    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
-    return [
-        slots[end - np.prod(shape, dtype=int) : end].reshape(shape)
-        for shape, end in zip(shapes, ends, strict=True)
-    ]
 
 
 def with_values(tree: Tree, values: Sequence[Array]) -> Tree:

@@ -1,16 +1,10 @@
-"""JAX's settings, applied once before any model code runs, and work shared between cores."""
+"""JAX's settings, applied once before any model code runs, and the versions that results record."""
 
 import importlib.metadata
 import os
 import platform
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
@@ -28,18 +22,3 @@ def provenance() -> dict[str, str]:
         "device": jax.devices()[0].device_kind,
         "precision": jax.dtypes.canonicalize_dtype(float).name,
     }
-
-
-def count_cores() -> int:
-    """The cores this process may use, which on a cluster is fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def across_cores(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-    """`map`, on one thread a core. Compiled code releases the interpreter's lock."""
-    pool = ThreadPoolExecutor(count_cores())
-    try:
-        yield from pool.map(work, jobs)
-    finally:
-        # Compiled code cannot be interrupted, and Ctrl-C should not wait for it.
-        pool.shutdown(wait=False, cancel_futures=True)

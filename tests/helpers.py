@@ -6,8 +6,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import jaxcode as jc
-from jaxcode.inference.curvature import measure
-from jaxcode.inference.problem import Problem
+from jaxcode.likelihood.bound import BoundModel
 
 REFERENCE = Path(__file__).parent / "reference"
 CASES = Path(__file__).parent / "cases"
@@ -29,6 +28,44 @@ class Line(jc.AbstractTask):
     def curves(self):
         x = jax.numpy.linspace(0, 1, 5)
         return {"line": (x, self.slope.value * x)}
+
+
+class Gaussian(jc.AbstractTask):
+    """With a formula on `mean` it is a linear model, whose answers are known."""
+
+    mean: jc.Parameter
+    scatter: jc.Parameter
+
+    def __init__(self):
+        self.mean, self.scatter = jc.real("mean", 0.0, 2.0), jc.positive("scatter", 1.0)
+
+    def respond(self, features):
+        return dist.Normal(self.mean.value + 0 * features["x"], self.scatter.value), 0
+
+
+class Probit(jc.AbstractTask):
+    z: jc.Parameter
+
+    def __init__(self):
+        self.z = jc.real("z", 0.0, 2.0)
+
+    def respond(self, features):
+        z = self.z.value + 0 * next(iter(features.values()))
+        return dist.Bernoulli(
+            logits=jax.scipy.special.log_ndtr(z) - jax.scipy.special.log_ndtr(-z)
+        ), 0
+
+
+def factorial(subjects=1, each=120, seed=0):
+    """A frame with a number `x`, and factors `a` and `b` that are crossed within subjects."""
+    random, row = np.random.default_rng(seed), np.arange(subjects * each)
+    frame = pd.DataFrame({"subject": row // each, "x": random.uniform(1, 5, len(row))})
+    frame = frame.assign(a=np.array(["low", "high"])[row % 2], b=np.array([*"uvw"])[row // 2 % 3])
+    return frame.assign(y=0.4 * frame["x"] + row % 2 + random.normal(0, 0.5, len(row)))
+
+
+def gaussian_trials(frame):
+    return jc.Trials.from_frame(frame, ["x"], "y")
 
 
 def line_trials(subjects=1, each=200, spread=0.0, seed=0):
@@ -97,13 +134,13 @@ def estimation_trials(stimulus, response=None, columns=None, **layout):
 
 
 def assert_derivatives_match_differences(model, trials, step=1e-4, rtol=1e-4):
-    problem = Problem(model.task, trials)
-    size, point = problem.sizes[0], np.zeros((1, problem.width))
+    bound = BoundModel(model.task.adapt(trials), trials)
+    size, point = bound.coefficients.sizes[0], np.zeros((1, bound.width))
     point[0, :size] = 0.1 * np.random.default_rng(0).normal(size=size)
-    here = measure(problem, point)
+    here = bound.curvature(point)
     for i in range(size):
-        move = step * np.eye(problem.width)[[i]]
-        up, down = measure(problem, point + move), measure(problem, point - move)
+        move = step * np.eye(bound.width)[[i]]
+        up, down = bound.curvature(point + move), bound.curvature(point - move)
         slope = (down.pointwise.sum() - up.pointwise.sum()) / (2 * step)
         bend = (up.gradient - down.gradient)[0] / (2 * step)
         assert abs(here.gradient[0, i] - slope) < rtol * np.abs(here.gradient).max()

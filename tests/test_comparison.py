@@ -9,7 +9,8 @@ import jaxcode as jc
 from jaxcode.analysis.choices import performance_ratio
 from jaxcode.analysis.experiment import NOISE, RANGE
 from jaxcode.data.options import difference
-from jaxcode.inference.levels import find_levels
+from jaxcode.effects.coefficients import Coefficients
+from jaxcode.effects.predictors import Predictors
 
 
 def ragged(random, count=60):
@@ -62,8 +63,10 @@ def test_the_papers_bic_values():
     trials = design[np.concatenate([np.flatnonzero(priors == k)[:n] for k, n in counts])]
     for nodes, log_likelihood, bic in [(3, -6751.87, 13589.8), (4, -6750.46, 13612.4)]:
         task = jc.models.efficient(RANGE, nodes).task
-        levels = find_levels(task, trials, {"noise": ("prior",)}, per_subject=False)
-        assert levels.charges[0] - 2 * log_likelihood == pytest.approx(bic, abs=0.1)
+        coefficients = Coefficients(
+            task, trials, Predictors({"noise": ("prior",)}), per_subject=False
+        )
+        assert coefficients.charges[0] - 2 * log_likelihood == pytest.approx(bic, abs=0.1)
 
 
 def test_the_papers_performance_ratios():

@@ -12,8 +12,8 @@ from distributed import Client, LocalCluster
 from helpers import Line, line_trials
 
 import jaxcode as jc
-from jaxcode.inference import optimise
-from jaxcode.inference.bayes import chains
+from jaxcode.fitting import optimise
+from jaxcode.sampling import chains
 
 TESTS = str(Path(__file__).parent)
 

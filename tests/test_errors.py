@@ -9,8 +9,7 @@ import scipy.stats
 from helpers import Line, estimation_trials, line_trials, search_design
 
 import jaxcode as jc
-from jaxcode.inference.curvature import measure
-from jaxcode.inference.problem import Problem
+from jaxcode.likelihood.bound import BoundModel
 
 COUNT = 24
 
@@ -103,12 +102,12 @@ def test_gradients_scores_and_curvature_match_finite_differences(design, layout,
         response = random.integers(2, size=COUNT) * 1.0
     accuracy = {"tolerance": 1e-10} if name in ("search", "trace") else {}
     model = jc.models.for_trials(name, trials, **settings, **accuracy)
-    problem = Problem(model.task, trials.with_response(response))
-    problem.prior_share *= 0
-    size, step = problem.sizes[0], 1e-5
-    point = problem.scatter(0.1 * random.normal(size=size))
-    here, moves = measure(problem, point), step * np.eye(problem.width)[:size, None]
-    up, down = ([measure(problem, point + sign * x) for x in moves] for sign in (1, -1))
+    bound = BoundModel(model.task.adapt(trials), trials.with_response(response))
+    bound.prior_share[:] = 0
+    size, step = bound.coefficients.sizes[0], 1e-5
+    point = bound.scatter(0.1 * random.normal(size=size))
+    here, moves = bound.curvature(point), step * np.eye(bound.width)[:size, None]
+    up, down = ([bound.curvature(point + sign * x) for x in moves] for sign in (1, -1))
     scores = np.array([a.pointwise - b.pointwise for a, b in zip(up, down, strict=True)]) / (
         2 * step
     )

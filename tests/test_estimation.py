@@ -11,8 +11,7 @@ from helpers import (
 from scipy.special import ndtr
 
 import jaxcode as jc
-from jaxcode.inference.curvature import measure
-from jaxcode.inference.problem import Problem
+from jaxcode.likelihood.bound import BoundModel
 
 SPACE = (10, 99.99)
 
@@ -104,7 +103,7 @@ def test_derivatives_are_finite_at_the_edges():
             .set(precision=precision)
             .fix(lapse=0)
         )
-        found = measure(problem := Problem(model.task, trials), np.zeros((1, problem.width)))
+        found = (bound := BoundModel(model.task, trials)).curvature(np.zeros((1, bound.width)))
         assert all(np.isfinite(part).all() for part in found)
 
 

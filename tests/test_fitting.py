@@ -8,8 +8,9 @@ import scipy.optimize
 from helpers import Line, estimates, line_trials
 
 import jaxcode as jc
-from jaxcode.inference import starts
-from jaxcode.inference.problem import Job, Problem
+from jaxcode.effects.predictors import Predictors
+from jaxcode.fitting import starts
+from jaxcode.likelihood.bound import BoundModel
 
 
 def test_a_task_of_ones_own_fits_like_least_squares_and_simulates():
@@ -135,9 +136,9 @@ def test_hopeless_subjects_are_flagged_and_spoil_nobody(experiment):
 
 def test_padding_reaches_neither_value_nor_gradient():
     trials = line_trials(subjects=2, each=50)[45:]
-    problem = Problem(Line(), trials, per_subject=True)
-    objectives = problem.objectives([Job(unit, problem.weights, None) for unit in (0, 1)], 9)
-    found = jax.vmap(lambda o: o.value_and_grad(problem.density, jax.numpy.zeros(16)))(objectives)
+    bound = BoundModel(Line(), trials, per_subject=True)
+    objectives = bound.objectives(np.arange(2), [bound.blocks.weights()] * 2, 9)
+    found = jax.vmap(lambda o: o.value_and_grad(bound.linked, jax.numpy.zeros(16)))(objectives)
     for unit in (0, 1):
         own = trials[trials.subject_index == unit]
 
@@ -207,7 +208,9 @@ def many_waves():
 def test_starts_on_a_sample_of_many_trials_reach_each_conditions_best_optimum():
     frame = many_waves()
     trials, model = jc.Trials.from_frame(frame, ["x"], "y"), jc.models.Model(Wave())
-    assert starts._sample(Problem(Wave(), trials, "kind")).mean() < 0.15
+    assert (
+        starts._sample(BoundModel(Wave(), trials, Predictors({"slope": ("kind",)}))).mean() < 0.15
+    )
     fit = jc.fit(model.fix(scatter=0.5), trials, "kind")
     for (_, own), found in zip(frame.groupby("kind"), fit.parameters["estimate"], strict=False):
         x, y = own["x"].to_numpy(), own["y"].to_numpy()

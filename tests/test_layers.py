@@ -4,9 +4,10 @@ from pathlib import Path
 import jaxcode
 
 ROOT = Path(jaxcode.__file__).parent
+CORE = ("effects", "likelihood", "results", "fitting", "sampling", "comparing")
 LAYERS = (
-    *("errors", "files", "progress", "runtime", "devices", "numerics", "parameters", "data"),
-    *("dynamics", "observers", "tasks", "models", "inference", "analysis", "report", "cli"),
+    *("errors", "files", "progress", "runtime", "execution", "numerics", "parameters", "data"),
+    *("dynamics", "observers", "tasks", "models", *CORE, "analysis", "report", "cli"),
 )
 
 
@@ -22,7 +23,7 @@ def test_imports_run_one_way():
         assert all(LAYERS.index(name.split(".")[1]) <= own for name in imports(path)), path
 
 
-def test_inference_knows_no_task():
-    for path in (ROOT / "inference").rglob("*.py"):
+def test_the_core_knows_no_task():
+    for path in (path for layer in CORE for path in (ROOT / layer).glob("*.py")):
         parts = [n for n in imports(path) if n.split(".")[1] in ("tasks", "observers", "dynamics")]
         assert all(name.startswith("jaxcode.tasks.task.") for name in parts), path

@@ -14,8 +14,9 @@ from helpers import Line, line_trials
 from scipy.special import logsumexp
 
 import jaxcode as jc
-from jaxcode.inference.bayes import sampler, sampling, sketches
-from jaxcode.runtime import count_cores
+from jaxcode.execution.threads import count_cores
+from jaxcode.sampling import approximation, sampler
+from jaxcode.sampling import sample as sampling
 
 KNOWN_SCATTER = jc.models.Model(Line()).fix(scatter=0.5)
 
@@ -107,14 +108,16 @@ def test_a_subjects_parameter_moves_only_that_subjects_likelihood(trials):
 def test_the_change_of_coordinates_has_the_inverse_and_the_jacobian_it_claims():
     random = np.random.default_rng(0)
     roots = random.normal(size=(20, 2, 3, 3))
-    scale = np.array([[0.3, 1.0, 0.5], [0.7, 0.0, 0.2]])
-    sketch = sketches.fit_sketch(*random.normal(size=(2, 20, 2, 3)), roots @ roots.mT, scale)
-    assert sketch.pivot.any()
-    centre, offsets = random.normal(size=(2, 2, 3))
-    chart = sketches.Chart(sketch, centre, scale)
-    np.testing.assert_allclose(chart.offsets(chart.deviations(offsets)[0]), offsets)
-    slopes, claimed = jax.jacfwd(chart.deviations, has_aux=True)(offsets)
-    assert claimed == pytest.approx(np.linalg.slogdet(slopes.reshape(6, 6))[1])
+    root = np.dstack([np.eye(3) * [[[0.3, 1.0, 0.5]], [[0.7, 0.0, 0.2]]], np.full((2, 3), 0.4)])
+    fitted = approximation.fit_approximation(
+        *random.normal(size=(2, 20, 2, 3)), roots @ roots.mT, root
+    )
+    assert fitted.pivot.any()
+    centre, offsets = random.normal(size=(2, 3)), random.normal(size=(2, 4))
+    change = approximation.Reparameterisation(fitted, centre, root)
+    np.testing.assert_allclose(change.offsets(change.deviations(offsets)[0]), offsets)
+    slopes, claimed = jax.jacfwd(change.deviations, has_aux=True)(offsets)
+    assert claimed == pytest.approx(np.linalg.slogdet(slopes.reshape(8, 8))[1])
 
 
 def test_priors_hold_in_natural_units_with_no_data(trials):
@@ -134,6 +137,7 @@ def test_conditions_shared_parameters_and_contrasts():
         "slope",
         "scatter",
         "slope_spread",
+        "slope_spread_by_term",
         "slope_subject",
     }
     contrast = found.contrasts.iloc[0]
@@ -217,8 +221,8 @@ def test_one_subject_has_a_posterior_with_no_spread():
     assert found["estimate"][0] == pytest.approx((4 * x @ y + 0.25) / (4 * x @ x + 0.25), abs=0.01)
 
 
-def test_a_wrong_guide_leaves_the_posterior_as_it_is(trials):
-    class Guided(Line):
+def test_a_wrong_surrogate_leaves_the_posterior_as_it_is(trials):
+    class Shifted(Line):
         shift: float = eqx.field(static=True, default=0.0)
 
         def respond(self, features):
@@ -226,11 +230,11 @@ def test_a_wrong_guide_leaves_the_posterior_as_it_is(trials):
             return dist.Normal(line.loc + self.shift * features["x"], line.scale), 0
 
         def coarsened(self):
-            guide = copy.copy(self)
-            object.__setattr__(guide, "shift", 0.025)
-            return guide
+            surrogate = copy.copy(self)
+            object.__setattr__(surrogate, "shift", 0.025)
+            return surrogate
 
-    found = jc.sample(jc.models.Model(Guided()).fix(scatter=0.5), trials, draws=1500)
+    found = jc.sample(jc.models.Model(Shifted()).fix(scatter=0.5), trials, draws=1500)
     exact = jc.sample(KNOWN_SCATTER, trials, draws=1500)
     own, truth = (each.rows.query("level == 'subject'")["estimate"] for each in (found, exact))
     assert abs((own - truth).mean()) < 0.008

@@ -131,4 +131,4 @@ def test_distinct_models_are_told_apart():
 def test_planning_from_a_posterior_uses_the_spread_of_a_vector(experiment):
     prior = jc.sample_prior(jc.models.noise(experiment.range, 2), experiment, draws=50)
     spread = prior.parameters.query("level == 'spread'")["estimate"].item()
-    np.testing.assert_allclose(analysis.identifiability(prior).levels["spread"], [spread] * 2)
+    np.testing.assert_allclose(np.linalg.norm(analysis.identifiability(prior).root, axis=2), spread)

@@ -1,7 +1,7 @@
 """Predictive checks: one summary, applied alike to the responses and to simulations of them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,8 @@ import pandas as pd
 from jaxcode.analysis.conditions import binned, condition_labels
 from jaxcode.data.options import difference
 from jaxcode.data.trials import Trials
-from jaxcode.inference.predicting import bind, draw_responses
-from jaxcode.inference.results import Result
+from jaxcode.results.predicting import bind
+from jaxcode.results.result import Result
 
 MATCH = 1 - 1e-9
 
@@ -27,10 +27,9 @@ class Check(NamedTuple):
 
 def predictive_checks(result: Result, count: int = 100, seed: int = 0) -> pd.DataFrame:
     """Observed summaries by condition, with the mean and 95% range of `count` simulated ones."""
-    trials = result.trials
-    task, levels, values = bind(result, trials, count)
-    simulated = draw_responses(task, trials, levels, values, count, seed)
-    return _summaries(trials, simulated, condition_labels(result, trials))
+    bound, estimates = bind(result, None, draws=count)
+    simulated = bound.simulations(estimates, count, seed)
+    return _summaries(result.trials, simulated, condition_labels(result, result.trials))
 
 
 def observed_summaries(trials: Trials) -> pd.DataFrame:
@@ -38,7 +37,9 @@ def observed_summaries(trials: Trials) -> pd.DataFrame:
     return _summaries(trials, [trials.response], trials.condition(*trials.groups))
 
 
-def _summaries(trials: Trials, simulated: Iterable[np.ndarray], conditions: Any) -> pd.DataFrame:
+def _summaries(
+    trials: Trials, simulated: Iterable[np.ndarray], conditions: np.ndarray
+) -> pd.DataFrame:
     """Each simulation is summarised as it comes, so memory does not grow with their number."""
     checks = list(CHECKS.get(trials.layout.task, _custom)(trials))
     tables, rows = [], []
@@ -50,16 +51,20 @@ def _summaries(trials: Trials, simulated: Iterable[np.ndarray], conditions: Any)
             groups.size().reset_index(name="trials").assign(check=check.name, axis=check.axis)
         )
     table = pd.concat(tables, ignore_index=True)
-    counts = table.pop("trials").to_numpy()
+    del table["trials"]
+    counts = np.concatenate([np.bincount(group, trials.weight) for group in rows])
 
     def means(responses: np.ndarray) -> np.ndarray:
         pairs = zip(checks, rows, strict=True)
-        return np.concatenate([np.bincount(own, c.value(responses)) for c, own in pairs]) / counts
+        sums = np.concatenate(
+            [np.bincount(g, c.value(responses) * trials.weight) for c, g in pairs]
+        )
+        return sums / counts
 
-    found = np.array(list(map(means, simulated)))
-    lower, upper = np.quantile(found, [0.025, 0.975], axis=0)
+    summaries = np.array(list(map(means, simulated)))
+    lower, upper = np.quantile(summaries, [0.025, 0.975], axis=0)
     return table.assign(
-        observed=means(trials.response), predicted=found.mean(0), lower=lower, upper=upper
+        observed=means(trials.response), predicted=summaries.mean(0), lower=lower, upper=upper
     )
 
 
@@ -126,7 +131,12 @@ def _trace(trials: Trials) -> Iterator[Check]:
 
 def _custom(trials: Trials) -> Iterator[Check]:
     name, values = next(iter(trials.inputs.items()))
-    yield Check("mean response", name, binned(np.atleast_2d(values).mean(0), 12))
+    x = binned(np.atleast_2d(values).mean(0), 12)
+    if not trials.layout.parts:
+        yield Check("mean response", name, x)
+        return
+    for number, part in enumerate(trials.layout.responses):
+        yield Check(f"mean {part}", name, x, lambda responses, n=number: responses[:, n])
 
 
 CHECKS = {"comparison": _comparison, "estimation": _estimation, "search": _search, "trace": _trace}

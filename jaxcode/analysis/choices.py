@@ -9,24 +9,24 @@ from jaxcode.analysis.conditions import (
     condition_labels,
     conditions_of,
     true_differences,
-    typical,
 )
 from jaxcode.analysis.encodings import moments
-from jaxcode.inference.predicting import evaluate, predict
-from jaxcode.inference.results import Result
+from jaxcode.likelihood.bound import BoundModel
+from jaxcode.results.predicting import predict
+from jaxcode.results.result import Result
 
 CLOSE_CALLS = (5 / 90, 15 / 90)
 """The paper's differences of 5 to 15, as shares of its range."""
 
 
 def _choices(result: Result) -> pd.DataFrame:
-    trials = result.trials
+    trials = result.trials.one_by_one
     return pd.DataFrame(
         {
             "condition": condition_labels(result, trials),
             "difference": true_differences(result.task, trials),
             "observed": trials.response,
-            "predicted": predict(result)["predicted"],
+            "predicted": predict(result, trials)["predicted"],
         }
     )
 
@@ -46,7 +46,7 @@ def choice_curve(result: Result, bins: int = 15) -> pd.DataFrame:
 
 def decision_weights(result: Result, bins: int = 12) -> pd.DataFrame:
     """|P(first | x is among its items) - ½|. The approximation needs options of one size."""
-    trials, choices = result.trials, _choices(result)
+    trials, choices = result.trials.one_by_one, _choices(result)
     side, sizes = trials.inputs["side"], [(trials.inputs["side"] == s).sum(0) for s in (1, -1)]
     place, trial = np.nonzero(side > 0)
     frame = choices.assign(ideal=(np.sign(choices.pop("difference")) + 1) / 2).iloc[trial]
@@ -74,14 +74,14 @@ def performance_ratio(first: np.ndarray, gap: np.ndarray) -> tuple[float, float]
 
 def performance_ratios(result: Result) -> pd.DataFrame:
     """For the subjects, and for every condition's encoding on every condition's trials."""
-    trials = result.trials
-    task, levels, values = typical(result, trials)
-    labels, gap = list(levels.cells["condition"]), true_differences(result.task, trials)
-    everywhere = np.repeat(values[:, None], len(labels), axis=1)
-    means = [mean for mean, _ in evaluate(task, trials, levels, everywhere)]
-    rows = []
-    for cell, condition in enumerate(labels):
-        own = levels.cell_of_trial == cell
+    trials = result.trials.one_by_one
+    labels, tasks, _ = zip(*conditions_of(result, trials), strict=True)
+    gap, label_of_trial = true_differences(result.task, trials), condition_labels(result, trials)
+    bound, rows = BoundModel(result.task, trials.grouped_by()), []
+    values = [BoundModel(task, bound.trials).coefficients.own_values({}) for task in tasks]
+    means = [mean for mean, _ in bound.predictions(np.array(values))]
+    for condition in labels:
+        own = label_of_trial == condition
         names = ["subjects", *(f"{label} encoding".strip() for label in labels)]
         for name, first in zip(names, [trials.response, *means], strict=True):
             rows.append((condition, name, *performance_ratio(first[own], gap[own])))
@@ -90,7 +90,7 @@ def performance_ratios(result: Result) -> pd.DataFrame:
 
 def magnitude_effect(result: Result, bins: int = 6) -> pd.DataFrame:
     """Among close calls, P(correct) against the mean of all the items."""
-    trials, choices = result.trials, _choices(result)
+    trials, choices = result.trials.one_by_one, _choices(result)
     shown, gap = trials.inputs["side"] != 0, choices.pop("difference")
     for column in ("observed", "predicted"):
         choices[column] = np.where(gap > 0, choices[column], 1 - choices[column])

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from jaxcode.analysis.conditions import conditions_of
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.inference.results import Result
+from jaxcode.results.result import Result
 from jaxcode.tasks.comparison import Comparison
 from jaxcode.tasks.task import CURVE_POINTS
 

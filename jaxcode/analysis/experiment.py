@@ -10,7 +10,7 @@ from jaxcode.data.reading import read_trials
 from jaxcode.data.sources import MOST_TRIALS
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.inference.predicting import simulate
+from jaxcode.results.predicting import simulate
 
 RANGE = (10.0, 99.99)
 P = 0.7

@@ -8,11 +8,12 @@ import pandas as pd
 
 from jaxcode.analysis.conditions import conditions_of
 from jaxcode.errors import InputError
-from jaxcode.inference.predicting import Source, settle
-from jaxcode.inference.results import Result
+from jaxcode.likelihood import grids
 from jaxcode.models.model import as_model
 from jaxcode.observers.curves import POINTS, profile
 from jaxcode.observers.exact import Observer
+from jaxcode.results.predicting import Source
+from jaxcode.results.result import Result
 
 STABLE = 2e-5
 """The change, as a share of the space, below which a finer grid counts as the same."""
@@ -57,11 +58,14 @@ def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.Data
     x = np.asarray(space.from_unit(everywhere) if x is None else np.ravel(x), float)
     precision = _precision(observer, float(time))
 
-    def agree(fine: pd.DataFrame, coarse: pd.DataFrame) -> bool:
-        change = (fine - coarse)[["bias", "variability"]].abs().max(axis="columns")
+    def table_of(observer: Observer) -> pd.DataFrame:
+        return pd.DataFrame(jax.device_get(_at(observer, precision, x, success)))
+
+    def agree(coarse: Observer, fine: Observer) -> bool:
+        change = (
+            (table_of(fine) - table_of(coarse))[["bias", "variability"]].abs().max(axis="columns")
+        )
         return (change < STABLE * np.asarray(space.stretch(x))).all()
 
-    _, table = settle(
-        observer, lambda own: pd.DataFrame(jax.device_get(_at(own, precision, x, success))), agree
-    )
+    table = table_of(grids.require_settled(observer, Observer.refined, agree).refined())
     return table.assign(x=x)[["x", *table.columns]]

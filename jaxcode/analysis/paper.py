@@ -7,13 +7,13 @@ import pandas as pd
 
 from jaxcode import models
 from jaxcode.analysis import choices, encodings
+from jaxcode.comparing.compare import Comparison, compare
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.inference.comparing import Comparison, compare
-from jaxcode.inference.fitting import fit
-from jaxcode.inference.results import Fit
+from jaxcode.fitting.fit import fit
 from jaxcode.observers.small_noise import MOST_NODES
 from jaxcode.progress import track
+from jaxcode.results.fit import Fit
 
 NAMES = ("constant", "noise", "transform", "general", "efficient")
 

@@ -4,29 +4,26 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.optimize
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jaxcode.analysis.conditions import typical
 from jaxcode.data.trials import Trials
+from jaxcode.effects.coefficients import GROUP_KEY, display_names, rows_in
+from jaxcode.effects.predictors import By, Formulas
 from jaxcode.errors import InputError, listing
-from jaxcode.inference.curvature import measure
-from jaxcode.inference.density import Density
-from jaxcode.inference.identifiability import (
+from jaxcode.fitting.identifiability import (
     find_weaknesses,
     group_information,
     null_space,
     root_of_inverse,
-    standard_errors,
+    standard_errors_of_estimates,
 )
-from jaxcode.inference.levels import By, group_rows, level_names, resolve_splits
-from jaxcode.inference.predicting import Source, draw_responses, trials_of
-from jaxcode.inference.problem import Problem
-from jaxcode.inference.results import Result
 from jaxcode.models.model import as_model
+from jaxcode.results.posterior import Posterior
+from jaxcode.results.predicting import Source, bind_typical, trials_of
+from jaxcode.results.result import Result
 
 SIMULATED_TRIALS = 300_000
 MOST_REPLICATES = 300
@@ -36,30 +33,33 @@ MOST_REPLICATES = 300
 class Information:
     """What a design is expected to tell about parameters that have these values.
 
-    `by_subject` is in fitting coordinates, and `slopes` turns those into natural units.
+    `by_subject` is in coordinates, in which subjects deviate with covariance root·rootᵀ.
+    `slopes` turns the group's coordinates into its estimates.
     """
 
-    levels: pd.DataFrame
+    coefficients: pd.DataFrame
     by_subject: Float[np.ndarray, "subject position position"]
-    level: np.ndarray
-    slopes: Float[np.ndarray, " level"]
+    root: Float[np.ndarray, "subject position z"]
+    group_row: Int[np.ndarray, "subject position"]
+    slopes: Float[np.ndarray, "coefficient coefficient"]
     trials: float
 
     def total(self, subjects: float | None = None, trials: float | None = None) -> np.ndarray:
-        """About the group values, when subjects differ from them by each level's `spread`."""
-        own = self.by_subject * (trials or self.trials) / self.trials
-        spread = self.levels["spread"].to_numpy()[self.level]
-        total = group_information(own, spread, self.level, len(self.levels))
-        return total * (subjects or len(own)) / len(own) + np.diag(self.levels["smoothing"] * 1.0)
+        """About the group's coordinates."""
+        each = self.by_subject * (trials or self.trials) / self.trials
+        total = group_information(each, self.root, self.group_row, len(self.coefficients))
+        return total * (subjects or len(each)) / len(each) + np.diag(
+            self.coefficients["smoothing"] * 1.0
+        )
 
     def errors(self, subjects: float | None = None, trials: float | None = None) -> np.ndarray:
         """Standard errors with this many subjects, and this many trials for each."""
         total, null = self.total(subjects, trials), null_space(self.total())
-        return standard_errors(np.eye(len(total)), root_of_inverse(total, null), null) * self.slopes
+        return standard_errors_of_estimates(self.slopes, root_of_inverse(total, null), null)
 
     @property
     def table(self) -> pd.DataFrame:
-        return self.levels[["name", "condition", "value"]].assign(se=self.errors())
+        return self.coefficients[[*GROUP_KEY, "value"]].assign(se=self.errors())
 
     @property
     def n_undetermined(self) -> int:
@@ -67,11 +67,14 @@ class Information:
 
     @property
     def statements(self) -> list[str]:
-        return [each.describe(level_names(self.levels)) for each in find_weaknesses(self.total())]
+        return [
+            each.describe(display_names(self.coefficients))
+            for each in find_weaknesses(self.total())
+        ]
 
     def needed(self, name: str, se: float) -> dict[str, float]:
         """The subjects, or else the trials for each, that give a parameter this standard error."""
-        if name not in (names := level_names(self.levels)) or not se > 0:
+        if name not in (names := display_names(self.coefficients)) or not se > 0:
             raise InputError(f"A target is a standard error above 0 for one of {listing(names)}.")
 
         def least(what: str) -> float:
@@ -93,6 +96,7 @@ def identifiability(
     trials: Trials | None = None,
     by: By = None,
     *,
+    formulas: Formulas = None,
     spread: float | None = None,
     seed: int = 0,
 ) -> Information:
@@ -103,42 +107,35 @@ def identifiability(
     """
     trials = trials_of(source, trials)
     if not isinstance(source, Result):
-        source = as_model(source).at_values(trials)
-    task, levels, values = typical(source, trials, by)
-    splits = source.splits if isinstance(source, Result) else resolve_splits(task, trials, by)
-    subjects, table = Problem(task, trials, splits, True, merge=False, adapt=False), levels.table
-    centre, slopes, steps = map(levels.gather, _at(subjects.density, values))
-    level = group_rows(table, subjects.levels.table)
-    count, width = min(MOST_REPLICATES, -(-SIMULATED_TRIALS // len(trials))), subjects.sizes.max()
-    information = 0
-    for responses in draw_responses(task, trials, levels, values[None], count, seed):
-        packed = responses[subjects.blocks.rows]
-        information += measure(subjects, subjects.scatter(centre[level]), False, packed).information
-    table = table.assign(value=levels.gather(values), spread=spread or 0.0)
-    if spread is None and isinstance(source, Result) and "level" in source.parameters:
-        estimates = source.parameters.query("level == 'spread'").set_index("name")["estimate"]
-        varies = table["name"].isin(source.parameters.query("level == 'subject'")["name"])
-        table["spread"] = (
-            table["name"].str.partition("[")[0].map(estimates).where(varies, 0) / steps
-        )
-    return Information(
-        table,
-        np.asarray(information)[:, :width, :width] / count,
-        subjects.scatter(level)[:, :width].astype(int),
-        slopes,
-        len(trials) / len(trials.subjects),
+        source = dataclasses.replace(model := as_model(source), fitted=model.at_values(trials))
+    pooled, estimates = bind_typical(source, trials, by, formulas)
+    subjects, group = (
+        dataclasses.replace(pooled, per_subject=True, merge=False),
+        pooled.coefficients,
     )
-
-
-@jax.jit
-def _at(density: Density, values: Any) -> Any:
-    """Each slot's coordinate, the slope of its natural value there, and its step."""
-
-    def one(own: jax.Array) -> tuple[jax.Array, ...]:
-        centre = density.unconstrain(own)
-        return centre, density.natural(centre)[1], density.steps
-
-    return jax.vmap(one)(values)
+    row, width = (
+        rows_in(group.table, subjects.coefficients.table),
+        subjects.coefficients.sizes.max(),
+    )
+    points = subjects.scatter(group.coordinates(estimates)[row])
+    count, information = min(MOST_REPLICATES, -(-SIMULATED_TRIALS // len(trials))), np.zeros(())
+    for responses in pooled.simulations(estimates[None], count, seed):
+        information = (
+            information + subjects.with_response(responses).curvature(points, False).information
+        )
+    root = (spread or 0.0) * np.eye(width)[None]
+    if spread is None and isinstance(source, Posterior):
+        scales = source.population.standard(source.rows, source.draws.mean(0, keepdims=True))[0]
+        root = np.asarray(source.population.stacked(subjects.coefficients).root(scales))
+    slope = group.link.slope(group.link(estimates))
+    return Information(
+        group.table.assign(value=estimates),
+        information[:, :width, :width] / count,
+        root,
+        subjects.scatter(row)[:, :width].astype(int),
+        slope[:, None] * group.scaling().toarray() * group.column("step"),
+        trials.n_trials / len(trials.subjects),
+    )
 
 
 def plan(
@@ -148,7 +145,7 @@ def plan(
 ) -> pd.DataFrame:
     """Expected standard errors for each number of subjects and of trials a subject."""
     factors = np.array([0.25, 0.5, 1, 2, 4])
-    names = information.levels[["name", "condition"]]
+    names = information.coefficients[GROUP_KEY]
     tables = [
         names.assign(subjects=int(people), trials=int(each), se=information.errors(people, each))
         for people in subjects or np.unique(np.ceil(factors * len(information.by_subject)))
@@ -160,9 +157,9 @@ def plan(
 def compare_designs(source: Source, designs: Mapping[str, Trials], **options: Any) -> pd.DataFrame:
     """Each candidate design's expected standard errors. `options` go to `identifiability`."""
     tables = [
-        identifiability(source, design, **options).table.assign(design=name, trials=len(design))
+        identifiability(source, design, **options).table.assign(design=name, trials=design.n_trials)
         for name, design in designs.items()
     ]
     table = pd.concat(tables, ignore_index=True)
-    best = table.groupby(["name", "condition"])["se"].transform("min")
+    best = table.groupby(GROUP_KEY)["se"].transform("min")
     return table.assign(relative_se=table["se"] / best)

@@ -1,57 +1,47 @@
-"""Any output of a model, as one differentiable function of its parameters' levels."""
+"""Any output of a model, as one differentiable function of its coefficients."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from jaxcode.analysis.conditions import true_differences, typical
+from jaxcode.analysis.conditions import true_differences
 from jaxcode.data.trials import Trials
+from jaxcode.effects.coefficients import Estimates
+from jaxcode.effects.predictors import By, Formulas
 from jaxcode.errors import InputError, listing
-from jaxcode.inference.blocks import map_blocks, pack
-from jaxcode.inference.density import Density
-from jaxcode.inference.levels import By, Levels, find_levels, resolve_splits
-from jaxcode.inference.predicting import Source, trials_of
-from jaxcode.inference.results import Result
+from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.traced import Traced
 from jaxcode.models.model import as_model
 from jaxcode.parameters import map_parameters
-from jaxcode.tasks.task import AbstractTask, curve_label
+from jaxcode.results.predicting import Source, bind_typical
+from jaxcode.results.result import Result
+from jaxcode.tasks.task import AbstractTask, Curves, curve_label
 
-Output = str | Callable[[Any], Any]
+Output = str | Callable[[AbstractTask], ArrayLike]
 OF_TRIALS = ("predictions", "performance_ratio")
 
 
 class Function(eqx.Module):
-    """From the levels' natural values to a flat output. It is NaN where a solve fails."""
+    """From estimates to a flat output. `stakes` are the true differences, times their counts."""
 
-    density: Density
-    index: Array
-    base: Array
-    data: Any
+    model: Traced
+    stakes: Float[Array, " trial"] | None
     output: Output = eqx.field(static=True)
 
-    def __call__(self, levels: Float[Array, " level"]) -> Float[Array, " point"]:
-        values = jnp.where(self.index >= 0, levels[self.index], self.base)
+    def __call__(self, estimates: Float[Array, " coefficient"]) -> Float[Array, " point"]:
         if self.output not in OF_TRIALS:
-            return jax.vmap(lambda own: self._of_task(self.density.at(own)))(values).ravel()
-        features, cell, place, size, gap = self.data
-
-        def mean(block: tuple[Array, Any]) -> Array:
-            responses, status = self.density.respond(*block)
-            return jnp.where(status == 0, responses.mean, jnp.nan)
-
-        means = map_blocks(mean, (values[cell], features), len(size), self.density.task).ravel()[
-            place
-        ]
-        if gap is None:
+            return self.model.by_cell(self._of_task, estimates).ravel()
+        means = self.model.means(estimates).ravel()
+        if (stakes := self.stakes) is None:
             return means
-        return (jnp.where(gap > 0, means, 1 - means) @ jnp.abs(gap) / jnp.abs(gap).sum())[None]
+        return (jnp.where(stakes > 0, means, 1 - means) @ abs(stakes) / abs(stakes).sum())[None]
 
     def _of_task(self, task: AbstractTask) -> Array:
         if callable(self.output):
@@ -59,79 +49,70 @@ class Function(eqx.Module):
         return jnp.concatenate([y for _, y in _curves_named(task, self.output).values()])
 
 
-def _curves_named(task: AbstractTask, output: str) -> dict[str, Any]:
+def _curves_named(task: AbstractTask, output: str) -> Curves:
     curves = task.curves()
-    if not (own := {key: c for key, c in sorted(curves.items()) if curve_label(key)[0] == output}):
+    if not (named := {k: c for k, c in sorted(curves.items()) if curve_label(k)[0] == output}):
         names = dict.fromkeys([*OF_TRIALS, *(curve_label(key)[0] for key in curves)])
         raise InputError(f"There is no output '{output}'. This model has {listing(names)}.")
-    return own
+    return named
 
 
-@dataclasses.dataclass(frozen=True)
-class Probe:
-    """`points` labels the output's elements, and `centre` holds the levels' own values."""
+class Probe(NamedTuple):
+    """`points` labels the output's elements, and `centre` holds the source's own estimates."""
 
     function: Function
-    levels: Levels
-    centre: Float[np.ndarray, " level"]
+    bound: BoundModel
+    centre: Estimates
     points: pd.DataFrame
 
 
-def probe(source: Source, trials: Trials | None, output: Output, by: By, with_fixed: bool) -> Probe:
+def probe(
+    source: Source,
+    trials: Trials | None,
+    output: Output,
+    by: By,
+    formulas: Formulas,
+    with_fixed: bool,
+) -> Probe:
     if trials is None and not isinstance(source, Result):
-        if output in OF_TRIALS:
+        if output in OF_TRIALS or formulas:
             raise InputError(f"The output '{output}' needs trials.")
-        task, trials = (
-            as_model(source).at_values(),
-            Trials.from_frame(pd.DataFrame({"y": [0]}), ["y"], "y"),
-        )
-        values = find_levels(task, trials, {}, False).base[None]
+        placeholder = Trials.from_frame(pd.DataFrame({"y": [0]}), ["y"], "y")
+        bound = BoundModel(as_model(source).at_values(), placeholder)
+        centre = bound.coefficients.own_values({})
     else:
-        trials = trials_of(source, trials)
-        task, _, values = typical(source, trials, by)
-    splits = source.splits if isinstance(source, Result) else resolve_splits(task, trials, by)
+        bound, centre = bind_typical(source, trials, by, formulas)
     if with_fixed:
-        task = map_parameters(lambda parameter: parameter.replace(free=True), task)
-    levels = find_levels(task, trials, splits, per_subject=False)
-    data, points = (
-        _trial_data(task, trials, levels, output) if output in OF_TRIALS else (None, None)
-    )
-    function = Function(
-        Density(task), jnp.asarray(levels.index), jnp.asarray(levels.base), data, output
-    )
-    centre = levels.gather(values)
-    if points is None:
-        points = _task_points(function, levels, centre)
-    return Probe(function, levels, centre, points)
-
-
-def _trial_data(
-    task: AbstractTask, trials: Trials, levels: Levels, output: Output
-) -> tuple[Any, Any]:
-    blocks, gap = pack(task, trials, levels.cell_of_trial), None
-    points = pd.DataFrame({"condition": levels.condition_of_trial, "x": np.arange(len(trials))})
+        known = bound.coefficients.table.assign(estimate=centre)
+        bound = dataclasses.replace(
+            bound, task=map_parameters(lambda p: p.replace(free=True), bound.task)
+        )
+        centre = bound.coefficients.look_up(known, bound.coefficients.own_values({}))
+    trials, cells, stakes = bound.trials, bound.coefficients.cells, None
     if output == "performance_ratio":
         trials.require("comparison", trials.layout.period)
-        gap = true_differences(task, trials)
+        stakes = jax.device_put(true_differences(bound.task, trials) * trials.weight)
+    function = Function(Traced(bound, with_trials=output in OF_TRIALS), stakes, output)
+    if output == "predictions":
+        trial = np.repeat(np.arange(len(trials)), len(trials.layout.responses))
+        points = pd.DataFrame({"condition": cells.condition[cells.of_trial[trial]], "x": trial})
+    elif output == "performance_ratio":
         points = pd.DataFrame({"condition": [""], "x": [0]})
-    return jax.device_put(
-        (blocks.features, blocks.cell, blocks.place, blocks.response[0], gap)
-    ), points
+    else:
+        points = _task_points(function, cells.condition, centre)
+    return Probe(function, bound, centre, points)
 
 
 @jax.jit
 def _axes(function: Function) -> dict[str, Array]:
-    return {
-        k: x for k, (x, _) in _curves_named(function.density.task, str(function.output)).items()
-    }
+    curves = _curves_named(function.model.task.task, str(function.output))
+    return {key: x for key, (x, _) in curves.items()}
 
 
-def _task_points(function: Function, levels: Levels, centre: np.ndarray) -> pd.DataFrame:
-    conditions, output = levels.cells["condition"], function.output
-    if callable(output):
-        axes = {
-            "": np.arange(jax.eval_shape(lambda x: function(x), centre).size // len(conditions))
-        }
+def _task_points(function: Function, conditions: np.ndarray, centre: Estimates) -> pd.DataFrame:
+    if callable(function.output):
+        size = jax.eval_shape(lambda x: function(x), centre).size
+        axes = {"": np.arange(size // len(conditions))}
     else:
         axes = jax.device_get(_axes(function))
     tables = [

@@ -3,27 +3,29 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxcode.analysis.conditions import typical
 from jaxcode.data.trials import Trials
+from jaxcode.effects.coefficients import GROUP_KEY, Estimates
+from jaxcode.effects.predictors import By, Formulas, Predictors
 from jaxcode.errors import InputError
-from jaxcode.inference.fitting import conclude
-from jaxcode.inference.levels import By, resolve_splits
-from jaxcode.inference.pieces import Arrays, Pieces, fingerprint
-from jaxcode.inference.predicting import Source, draw_responses, trials_of
-from jaxcode.inference.problem import Problem
-from jaxcode.inference.results import Fit, Result
-from jaxcode.inference.search import Search
+from jaxcode.execution.checkpoints import Arrays, Checkpoints, Client
+from jaxcode.fitting.fit import conclude
+from jaxcode.fitting.fitter import Fitter
+from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, as_model
+from jaxcode.results.predicting import Source, bind_typical, trials_of
+from jaxcode.results.result import Result
+from jaxcode.tasks.task import AbstractTask
 
 TRIALS_A_BATCH = 100_000
 MOST_RUNS = 100_000
 STARTS = 4
+FIGURES = ("estimate", "se", "lower", "upper")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +36,7 @@ class Recovery:
 
     @property
     def summary(self) -> pd.DataFrame:
-        runs, key = self.runs, ["name", "condition"]
+        runs, key = self.runs, GROUP_KEY
         error = (runs["estimate"] - runs["truth"]).where(runs["converged"])
         covered = runs["truth"].between(runs["lower"], runs["upper"]).where(runs["converged"])
         parts = runs.assign(error=error, square=error**2, covered=covered.astype(float))
@@ -57,47 +59,35 @@ class Recovery:
         return self.summary.to_string(index=False, float_format="{:.4g}".format)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Subject:
-    """A source as a truth to simulate and as a model to refit."""
+class _Candidate(NamedTuple):
+    """A source as a truth to simulate, and as a `model` to refit."""
 
-    source: Source
+    model: Model
+    task: AbstractTask
     trials: Trials
-    by: By
+    predictors: Predictors
+    truth: Estimates
 
     @property
-    def model(self) -> Model:
-        if isinstance(self.source, Result):
-            return self.source.require_model().sharing(4)
-        return as_model(self.source).with_default_orders(self.trials)
-
-    @property
-    def splits(self) -> By:
-        if isinstance(self.source, Result):
-            return self.source.splits
-        return resolve_splits(self.model.task, self.trials, self.by)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.source, Result):
-            return
-        read = self.source.trials.inputs
-        if set(read) != set(self.trials.inputs) or (
-            np.ptp(read.get("time", 1)) and not np.ptp(self.trials.inputs["time"])
-        ):
-            raise InputError(
-                f"'{self.source.label}' was fitted to trials that were read differently."
-            )
-
-    def truth(self) -> Any:
-        source = (
-            self.source if isinstance(self.source, Result) else self.model.at_values(self.trials)
-        )
-        return typical(source, self.trials, self.by)
+    def bound(self) -> BoundModel:
+        return BoundModel(self.task, self.trials, self.predictors, merge=False)
 
     def identity(self) -> tuple[str, bytes]:
-        return fingerprint(Problem(self.model.task, self.trials, self.splits)), self.truth()[
-            2
-        ].tobytes()
+        refitted = BoundModel(self.model.task.adapt(self.trials), self.trials, self.predictors)
+        return refitted.fingerprint(), self.truth.tobytes()
+
+
+def _candidate(source: Source, trials: Trials, by: By, formulas: Formulas) -> _Candidate:
+    if isinstance(source, Result):
+        model, read = source.require_model().sharing(4), source.trials.inputs
+        untimed = np.ptp(read.get("time", 1)) and not np.ptp(trials.inputs.get("time", 1))
+        if set(read) != set(trials.inputs) or untimed:
+            raise InputError(f"'{source.label}' was fitted to trials that were read differently.")
+    else:
+        model = as_model(source).with_default_orders(trials)
+        source = dataclasses.replace(model, fitted=model.at_values(trials))
+    bound, truth = bind_typical(source, trials, by, formulas)
+    return _Candidate(model, bound.task, trials, bound.predictors, truth)
 
 
 def recover(
@@ -105,34 +95,37 @@ def recover(
     trials: Trials | None = None,
     by: By = None,
     *,
+    formulas: Formulas = None,
     runs: int = 200,
     priors: bool = False,
     seed: int = 0,
     resume: str | Path | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> Recovery:
-    """Simulate these trials `runs` times from the source's typical values, and refit each run."""
-    own, pieces = _Subject(source, trials_of(source, trials), by), Pieces(client, resume)
+    """Simulate some trials many times from a source's typical values, and refit each run."""
+    candidate, checkpoints = (
+        _candidate(source, trials_of(source, trials), by, formulas),
+        Checkpoints(client, resume),
+    )
     if isinstance(source, Result) and not _same_meaning(
-        source.task, source.require_model().task.adapt(own.trials)
+        source.task, source.require_model().task.adapt(candidate.trials)
     ):
         raise InputError(
             "This model's weights are defined over the stimuli that it was fitted to, so they "
             "cannot be recovered on others. Give a model with --set values for that design."
         )
-    pieces.claim("recover", lambda: (own.identity(), runs, priors, seed))
-    found = _refit(pieces, "parameters", own, [own], runs, priors, seed)
-    _, levels, values = own.truth()
-    truth = levels.table[["name", "condition"]].assign(truth=levels.gather(values))
+    checkpoints.claim("recover", lambda: (candidate.identity(), runs, priors, seed))
+    refits = _refit(checkpoints, "parameters", candidate, [candidate], runs, priors, seed)
+    truth = candidate.bound.coefficients.table[GROUP_KEY].assign(truth=candidate.truth)
     table = pd.concat([truth] * runs, ignore_index=True).assign(
         run=np.repeat(np.arange(runs), len(truth)),
-        **{column: found[column].ravel() for column in ("estimate", "se", "lower", "upper")},
-        converged=np.repeat(found["converged"][:, 0], len(truth)),
+        **{column: refits[column].ravel() for column in FIGURES},
+        converged=np.repeat(refits["converged"][:, 0], len(truth)),
     )
     return Recovery(table)
 
 
-def _same_meaning(one: Any, other: Any) -> bool:
+def _same_meaning(one: AbstractTask, other: AbstractTask) -> bool:
     pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
     return all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
 
@@ -142,32 +135,36 @@ def confusion(
     trials: Trials | None = None,
     by: By = None,
     *,
+    formulas: Formulas = None,
     runs: int = 100,
     priors: bool = False,
     seed: int = 0,
     resume: str | Path | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> pd.DataFrame:
     """How often each model (column) has the lowest BIC on runs simulated from each (row)."""
-    trials, pieces = trials_of(next(iter(sources.values())), trials), Pieces(client, resume)
-    candidates = [_Subject(source, trials, by) for source in sources.values()]
-    pieces.claim(
-        "confusion", lambda: ([each.identity() for each in candidates], runs, priors, seed)
+    trials, checkpoints = (
+        trials_of(next(iter(sources.values())), trials),
+        Checkpoints(client, resume),
     )
+    candidates = [_candidate(source, trials, by, formulas) for source in sources.values()]
+    checkpoints.claim("confusion", lambda: ([c.identity() for c in candidates], runs, priors, seed))
     rows = []
     for number, truth in enumerate(candidates):
-        bic = _refit(pieces, f"model{number}", truth, candidates, runs, priors, seed + number)[
-            "bic"
-        ]
-        rows.append(np.bincount(np.nanargmin(bic, axis=1), minlength=len(candidates)) / runs)
+        refits = _refit(
+            checkpoints, f"model{number}", truth, candidates, runs, priors, seed + number
+        )
+        rows.append(
+            np.bincount(np.nanargmin(refits["bic"], axis=1), minlength=len(candidates)) / runs
+        )
     return pd.DataFrame(rows, pd.Index(list(sources), name="simulated"), list(sources))
 
 
 def _refit(
-    pieces: Pieces,
+    checkpoints: Checkpoints,
     name: str,
-    truth: _Subject,
-    fitted: list[_Subject],
+    truth: _Candidate,
+    fitted: list[_Candidate],
     runs: int,
     priors: bool,
     seed: int,
@@ -178,7 +175,7 @@ def _refit(
     size = -(-runs // batches)
     seeds = np.random.default_rng(seed).integers(2**31, size=batches).tolist()
     jobs = [(truth, fitted, size, priors, each) for each in seeds]
-    parts = pieces.map(name, _batch, jobs, label="Refitting")
+    parts = checkpoints.map(name, _batch, jobs, label="Refitting")
     return {key: np.concatenate([part[key] for part in parts])[:runs] for key in parts[0]}
 
 
@@ -186,19 +183,16 @@ def stack_runs(trials: Trials, responses: np.ndarray) -> Trials:
     """The trials once for each row of responses, with the row's number as the subject."""
     tiled = trials[np.tile(np.arange(len(trials)), len(responses))]
     numbers = np.repeat(np.arange(len(responses)).astype(str).astype(object), len(trials))
-    return dataclasses.replace(tiled, response=responses.ravel(), subject=numbers)
+    return dataclasses.replace(tiled, response=np.concatenate(responses), subject=numbers)
 
 
-def _batch(truth: _Subject, fitted: list[_Subject], runs: int, priors: bool, seed: int) -> Arrays:
-    task, levels, values = truth.truth()
-    responses = draw_responses(task, truth.trials, levels, values[None], runs, seed)
-    stacked = stack_runs(truth.trials, np.array(list(responses)))
-    fits: list[Fit] = []
+def _batch(
+    truth: _Candidate, fitted: list[_Candidate], runs: int, priors: bool, seed: int
+) -> Arrays:
+    responses = truth.bound.simulations(truth.truth[None], runs, seed)
+    stacked, fits = stack_runs(truth.trials, np.array(list(responses))), []
     for each in fitted:
-        search = Search(stacked, each.splits, True, priors, STARTS, seed, merge=False)
-        fits.append(conclude(*search.run(each.model), seed, [], with_curves=False))
-    free = fits[0].parameters[~fits[0].parameters["fixed"]]
-    found = {
-        k: free[k].to_numpy(float).reshape(runs, -1) for k in ("estimate", "se", "lower", "upper")
-    }
-    return found | {k: np.column_stack([f.units[k] for f in fits]) for k in ("bic", "converged")}
+        fitter = Fitter(stacked, each.predictors, True, priors, STARTS, seed, merge=False)
+        fits.append(conclude(*fitter.run(each.model), seed, [], with_curves=False))
+    figures = {k: fits[0].rows[k].to_numpy(float).reshape(runs, -1) for k in FIGURES}
+    return figures | {k: np.column_stack([f.units[k] for f in fits]) for k in ("bic", "converged")}

@@ -1,7 +1,5 @@
 """How much an output depends on each parameter and stimulus, from its gradients."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,78 +10,69 @@ import scipy.stats
 import xarray as xr
 from jaxtyping import Array, Float
 
-from jaxcode.analysis.conditions import typical
-from jaxcode.analysis.probes import Function, Output, Probe, probe
+from jaxcode.analysis.probes import Function, Output, probe
 from jaxcode.data.trials import Trials
+from jaxcode.effects.coefficients import GROUP_KEY, Coefficients, display_names, rows_in
+from jaxcode.effects.links import Link
+from jaxcode.effects.predictors import By, Formulas
 from jaxcode.errors import InputError
-from jaxcode.inference.bayes.posterior import Posterior
-from jaxcode.inference.blocks import by_block, pack
-from jaxcode.inference.density import Density
-from jaxcode.inference.levels import By, group_rows, level_names
-from jaxcode.inference.predicting import Source, trials_of
+from jaxcode.execution.threads import across_cores
+from jaxcode.likelihood.bound import BoundModel
 from jaxcode.parameters import Parameter, parameters_of
-from jaxcode.runtime import across_cores
+from jaxcode.results.posterior import Posterior
+from jaxcode.results.predicting import Source, bind_typical
 
 REPEATS = 8
 STIMULI = ("items", "stimulus", "similarity", "target", "time")
 
 
 @jax.jit
-def _slopes(function: Function, point: Float[Array, " level"]) -> tuple[Array, Array]:
+def _slopes(function: Function, point: Float[Array, " coefficient"]) -> tuple[Array, Array]:
     return jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(point)
 
 
 def local_sensitivity(
-    source: Source, output: Output = "predictions", trials: Trials | None = None, by: By = None
+    source: Source,
+    output: Output = "predictions",
+    trials: Trials | None = None,
+    by: By = None,
+    *,
+    formulas: Formulas = None,
 ) -> xr.Dataset:
     """Derivatives and elasticities to every parameter, fixed ones included.
 
     `output` is 'predictions', 'performance_ratio', a curve's name, or a function of the task.
     """
-    found = probe(source, trials, output, by, with_fixed=True)
-    derivative, value = jax.device_get(_slopes(found.function, found.centre))
-    elasticity = derivative * found.centre / np.where(value == 0, np.nan, value)[:, None]
+    probed = probe(source, trials, output, by, formulas, with_fixed=True)
+    derivative, value = jax.device_get(_slopes(probed.function, probed.centre))
+    elasticity = derivative * probed.centre / np.where(value == 0, np.nan, value)[:, None]
     axes = ("point", "parameter")
     return xr.Dataset(
         {
             "value": ("point", value),
-            "at": ("parameter", found.centre),
+            "at": ("parameter", probed.centre),
             "derivative": (axes, derivative),
             "elasticity": (axes, elasticity),
         },
-        {"parameter": level_names(found.levels.table)}
-        | {name: ("point", found.points[name].to_numpy()) for name in found.points},
+        {"parameter": display_names(probed.bound.coefficients.table)}
+        | {name: ("point", probed.points[name].to_numpy()) for name in probed.points},
     )
 
 
-def stimulus_sensitivity(source: Source, trials: Trials | None = None) -> xr.Dataset:
+def stimulus_sensitivity(
+    source: Source, trials: Trials | None = None, *, formulas: Formulas = None
+) -> xr.Dataset:
     """The derivative and the elasticity of each trial's mean response to each of its stimuli."""
-    trials = trials_of(source, trials)
-    task, levels, values = typical(source, trials)
-    blocks, inputs = pack(task, trials, levels.cell_of_trial), task.inputs_of(trials)
-    packed = by_block(inputs, blocks.rows)
-    own = {k: x for k, x in packed.items() if k not in task.shared_inputs and x.dtype == float}
-    own = {k: x for k, x in own.items() if k in STIMULI} or own
-    slopes, means = jax.device_get(
-        _stimulus_slopes(Density(task), (own, packed, values[blocks.cell]))
-    )
-    mean, found = blocks.unpack(means), {}
-    for name, slope in slopes.items():
-        derivative = blocks.unpack(np.moveaxis(slope, -1, 1))
+    bound, estimates = bind_typical(source, trials, None, formulas)
+    inputs, variables = bound.task.inputs_of(bound.trials), {}
+    names = [k for k, x in inputs.items() if k not in bound.task.shared_inputs and x.dtype == float]
+    slopes, mean = bound.input_slopes(estimates, [k for k in names if k in STIMULI] or names)
+    for name, derivative in slopes.items():
         axes, nonzero = ("trial", "place")[: derivative.ndim], np.where(mean == 0, np.nan, mean)
         if derivative.any():
-            found[name] = (axes, derivative)
-            found[f"{name}_elasticity"] = (axes, (derivative.T * inputs[name] / nonzero).T)
-    return xr.Dataset(found)
-
-
-@jax.jit
-def _stimulus_slopes(density: Density, blocks: Any) -> Any:
-    def total(own: dict, inputs: dict, values: Array) -> tuple[Array, Array]:
-        mean = density.respond(values, density.task.prepare(inputs | own))[0].mean
-        return mean.sum(), mean
-
-    return jax.lax.map(lambda block: jax.grad(total, has_aux=True)(*block), blocks)
+            variables[name] = (axes, derivative)
+            variables[f"{name}_elasticity"] = (axes, (derivative.T * inputs[name] / nonzero).T)
+    return xr.Dataset(variables)
 
 
 def global_sensitivity(
@@ -92,6 +81,7 @@ def global_sensitivity(
     trials: Trials | None = None,
     by: By = None,
     *,
+    formulas: Formulas = None,
     points: int = 256,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -102,13 +92,21 @@ def global_sensitivity(
     """
     if not 2 * REPEATS <= points <= 2**20:
         raise InputError(f"Use from {2 * REPEATS} to {2**20:,} points.")
-    found = probe(source, trials, output, by, with_fixed=False)
+    probed = probe(source, trials, output, by, formulas, with_fixed=False)
     count = 2 ** int(np.ceil(np.log2(points / REPEATS)))
     over_posterior = isinstance(source, Posterior)
-    values, scales = _draws(source, found, count) if over_posterior else _sobol(found, count, seed)
+    coefficients = probed.bound.coefficients
+    if isinstance(source, Posterior):
+        (values, scales), basis = _draws(source, coefficients, count), np.eye(len(coefficients))
+    else:
+        # A formula's priors are independent for its standardised columns, not for the user's.
+        (values, scales), basis = (
+            _sobol(probed.bound, count, seed),
+            coefficients.scaling().toarray(),
+        )
 
-    def measure(repeat: int) -> list[Any]:
-        squares, outputs = jax.device_get(_squared_slopes(found.function, values[repeat]))
+    def measure(repeat: int) -> list[np.ndarray]:
+        squares, outputs = jax.device_get(_squared_slopes(probed.function, basis, values[repeat]))
         solved = np.isfinite(squares).all(1)
         squares, outputs = squares[solved], outputs[solved]
         scaled = squares * scales[repeat, solved]
@@ -126,7 +124,7 @@ def global_sensitivity(
     variances = within + ((means - means.mean(0)) ** 2).sum(1)
     importance = scaled.mean(0) / variances.mean()
     residuals = (scaled - importance * variances[:, None]) / variances.mean()
-    table = found.levels.table[["name", "condition"]].assign(
+    table = coefficients.table[GROUP_KEY].assign(
         mean_squared_derivative=squares.mean(0) / means.shape[1],
         importance=importance,
         se=scipy.stats.sem(residuals),
@@ -137,37 +135,40 @@ def global_sensitivity(
 
 
 @jax.jit
-def _squared_slopes(function: Function, points: Float[Array, "point level"]) -> Any:
+def _squared_slopes(
+    function: Function, basis: Array, points: Float[Array, "point coefficient"]
+) -> tuple[Array, Array]:
     def one(point: Array) -> tuple[Array, Array]:
-        slopes, value = _slopes(function, point)
-        return jnp.sum(slopes**2, axis=0), value
+        slopes, value = _slopes(function, basis @ point)
+        return jnp.sum((slopes @ basis) ** 2, axis=0), value
 
     return jax.lax.map(one, points)
 
 
-def _draws(posterior: Any, found: Probe, count: int) -> tuple[np.ndarray, np.ndarray]:
-    group = posterior.rows[posterior.rows["level"] == "group"]
-    columns = group.index[group_rows(group, found.levels.table)]
+def _draws(
+    posterior: Posterior, coefficients: Coefficients, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    columns = posterior.coefficients.index[rows_in(posterior.coefficients, coefficients.table)]
     draws = np.resize(
         posterior.thinned(REPEATS * count)[:, columns], (REPEATS, count, len(columns))
     )
     return draws, np.broadcast_to(draws.var((0, 1)), draws.shape)
 
 
-def _sobol(found: Probe, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    slots = [
-        p.element(i)
-        for p in parameters_of(found.function.density.task)
-        for i in range(len(p.labels))
-    ]
-    elements, random = (
-        [slots[slot] for slot in found.levels.table["slot"]],
-        np.random.default_rng(seed),
-    )
+def _sobol(bound: BoundModel, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Quasi-random values from the priors, and the weights in their Poincaré inequalities."""
+    elements = [p.element(i) for p in parameters_of(bound.task) for i in range(len(p.labels))]
+    table, random, pairs = bound.coefficients.table, np.random.default_rng(seed), []
     shares = np.array(
-        [scipy.stats.qmc.Sobol(len(elements), seed=random).random(count) for _ in range(REPEATS)]
+        [scipy.stats.qmc.Sobol(len(table), seed=random).random(count) for _ in range(REPEATS)]
     )
-    pairs = [_quantiles(element, shares[..., i]) for i, element in enumerate(elements)]
+    for row, share in zip(table.to_dict("records"), np.moveaxis(shares, 2, 0), strict=True):
+        if not row["is_level"]:
+            pairs.append((row["step"] * scipy.stats.norm.ppf(share), 0 * share + row["step"] ** 2))
+            continue
+        link = Link(row["low"], row["high"]) if row["term"] else Link()
+        values, weights = _quantiles(elements[row["element"]], share)
+        pairs.append((link(values), weights / link.slope(link(values)) ** 2))
     values, scales = np.moveaxis(np.array(pairs), 0, -1)
     return values, scales
 
@@ -191,5 +192,5 @@ def _quantiles(element: Parameter, shares: np.ndarray) -> tuple[np.ndarray, np.n
 
 @jax.jit
 def _along(element: Parameter, coordinates: Array) -> tuple[Array, Array, Array]:
-    found, slopes = jax.jvp(element.constrain, (coordinates,), (jnp.ones_like(coordinates),))
-    return *found, slopes[0]
+    pair, slopes = jax.jvp(element.constrain, (coordinates,), (jnp.ones_like(coordinates),))
+    return *pair, slopes[0]

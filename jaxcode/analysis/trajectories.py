@@ -12,10 +12,11 @@ from jaxcode.analysis.conditions import conditions_of
 from jaxcode.data.stimuli import MOST_ITEMS
 from jaxcode.dynamics.beliefs import Beliefs, CosineMatch, Display
 from jaxcode.errors import InputError
-from jaxcode.inference.predicting import Source, require_solved
-from jaxcode.inference.results import Result
 from jaxcode.models.model import Model, as_model
 from jaxcode.numerics.normal import above_zero
+from jaxcode.numerics.status import require_solved
+from jaxcode.results.predicting import Source
+from jaxcode.results.result import Result
 from jaxcode.tasks.search import Searcher
 
 NOTE_TARGETS = (0.55, 0.75, 0.9, 0.95)
@@ -47,7 +48,7 @@ def trajectory(
 
     A result whose parameters are split gives one after another, with a column `condition`.
     """
-    if isinstance(model, Result) and model.splits:
+    if isinstance(model, Result) and model.predictors.columns:
         tables = [
             trajectory(task, similarity, until, points).assign(condition=label)
             for label, task, _ in conditions_of(model, model.trials)

@@ -93,15 +93,15 @@ def fit(
         Choose a setting by cross-validation, as in smoothness=1,2,4,8.
     """
     trials = read(data, **vars(layout))
-    built, by = modelling.build(model, trials)
+    built, effects = modelling.build(model, trials)
     for setting, values in assignments([tune] if tune else []).items():
         values = [int(value) if value.is_integer() else value for value in values]
-        built, scores = jc.tune(built, trials, setting, values, by, seed=output.seed)
+        built, scores = jc.tune(built, trials, setting, values, **effects, seed=output.seed)
         say(scores.to_string(index=False))
     result = jc.fit(
         built,
         trials,
-        by,
+        **effects,
         per_subject=per_subject,
         priors=priors,
         starts=starts,
@@ -148,7 +148,7 @@ def sample(
         The acceptance rate that the step size is tuned for.
     """
     trials = read(data, **vars(layout))
-    built, by = modelling.build(model, trials)
+    built, effects = modelling.build(model, trials)
     limits: dict[str, Any] = {
         "draws": draws,
         "max_draws": max_draws,
@@ -156,12 +156,24 @@ def sample(
     }
     with work.options(output) as options:
         result = jc.sample(
-            built, trials, by, shared=shared, chains=chains, seed=output.seed, **limits, **options
+            built,
+            trials,
+            **effects,
+            shared=shared,
+            chains=chains,
+            seed=output.seed,
+            **limits,
+            **options,
         )
         with output.writing(result) as folder:
             say(result)
             prior = jc.sample_prior(
-                result.require_model(), trials, by, shared=shared, draws=100, seed=output.seed
+                result.require_model(),
+                trials,
+                **effects,
+                shared=shared,
+                draws=100,
+                seed=output.seed,
             )
             return _report(result, folder, prior=prior, loo=jc.loo(result))
 
@@ -194,7 +206,7 @@ def compare(
     data
         Trial files; or, with no --model, saved results (posteriors are compared by LOO).
     model
-        Repeated for each model: NAME, or NAME:SETTING=VALUE,by=COLUMN with settings of its own.
+        Repeated for each model: NAME, or NAME:SETTING=VALUE,by=COLUMN,formula=TEXT with its own.
     """
     names = list(model) or [str(path) for path in data]
     if len(set(names)) < max(2, len(names)):
@@ -205,7 +217,7 @@ def compare(
         known = {name for each, _ in built for name in each.settings}
         if unused := set(modelling.settings) - known:
             raise InputError(f"None of these models has the setting '{min(unused)}'.")
-        results = [jc.fit(each, trials, by, seed=output.seed) for each, by in built]
+        results = [jc.fit(each, trials, **effects, seed=output.seed) for each, effects in built]
     else:
         results = [jc.load(path) for path in data]
     with work.options(output) as options:

@@ -17,8 +17,11 @@ from jaxcode.errors import InputError
 
 Data = Annotated[Layout, Parameter(name="*", group="Data", consume_multiple=True)]
 Rules = tuple[str, ...]
+RULES = ("by", "formula", "fix", "free", "set")
+Effects = dict[str, Any]
+"""The `by` and the `formulas` that a model is given with."""
 OURS = ".jaxcode-pieces"
-"""The file that marks a folder of pieces as made by jaxcode."""
+"""The file that marks a folder of checkpoints as made by jaxcode."""
 
 
 @Parameter(name="*", group="Model")
@@ -41,7 +44,7 @@ class Settings:
 
     @property
     def settings(self) -> dict[str, Any]:
-        given = {k: x for k, x in vars(self).items() if k not in ("by", "fix", "free", "set")}
+        given = {k: x for k, x in vars(self).items() if k not in RULES}
         return {name: value for name, value in given.items() if value is not None}
 
 
@@ -50,12 +53,15 @@ class Settings:
 class Modelling(Settings):
     by: Rules = ()
     """Split the model's usual parameters by COLUMN, or one by NAME:COLUMN. May be repeated."""
+    formula: Rules = ()
+    """Let a parameter follow columns: 'NAME ~ TERMS', in lme4's notation. May be repeated."""
     fix: Rules = ()
     """Hold a parameter at a value: NAME=VALUE. May be repeated."""
     free: Rules = ()
     """Fit a parameter that is fixed by default. May be repeated."""
     set: Rules = ()
-    """A value to simulate with, or to start from: NAME=VALUE, or NAME=V1,V2,V3."""
+    """A value to simulate with, or to start from: NAME=VALUE, or NAME=V1,V2,V3.
+    NAME:TERM=VALUE is a formula's coefficient to simulate with."""
     precision: str | None = None
     """The precision law: constant, linear, saturating; for search also modulated, printed."""
     prior: str | None = None
@@ -82,15 +88,17 @@ class Modelling(Settings):
         priors = [self.prior or "", *(x for each in own for key, _, x in each if key == "prior")]
         return [Path(prior) for prior in priors if Path(prior).suffix]
 
-    def build(self, spec: str, trials: Any, one_of_several: bool = False) -> tuple[Any, list[str]]:
-        """A model and its splits, from NAME or NAME:SETTING=VALUE,by=COLUMN,fix=NAME=VALUE.
+    def build(
+        self, spec: str, trials: "jc.Trials", one_of_several: bool = False
+    ) -> tuple[Any, Effects]:
+        """A model and its effects, from NAME or NAME:SETTING=VALUE,by=COLUMN,fix=NAME=VALUE.
 
         One of several models passes over the shared settings that it does not have.
         """
         name = spec.partition(":")[0]
         known = jc.models.RECIPES[jc.models.resolve(name, trials.layout.task)].settings
         settings = {k: x for k, x in self.settings.items() if k in known or not one_of_several}
-        rules = {key: list(getattr(self, key)) for key in ("by", "fix", "free", "set")}
+        rules = {key: list(getattr(self, key)) for key in RULES}
         for key, equals, value in _settings_of(spec):
             if key in rules:
                 rules[key].append(value)
@@ -103,11 +111,14 @@ class Modelling(Settings):
         except TypeError as error:
             raise InputError(f"A setting in '{spec}' has a value of the wrong kind.") from error
         model = model.set(**assignments(rules["set"])).free(*rules["free"])
-        return model.fix(**assignments(rules["fix"])), rules["by"]
+        return model.fix(**assignments(rules["fix"])), {
+            "by": rules["by"],
+            "formulas": rules["formula"],
+        }
 
 
 def _settings_of(spec: str) -> list[tuple[str, str, str]]:
-    parts = re.split(r",(?=[A-Za-z])", spec.partition(":")[2])
+    parts = re.split(r",(?=[A-Za-z])(?![^(]*\))", spec.partition(":")[2])
     return [part.partition("=") for part in parts if part]
 
 
@@ -153,9 +164,9 @@ class Folds:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Work:
     resume: Path | None = None
-    """A folder for finished pieces, from which a rerun goes on. Default: one beside --out."""
+    """A folder for checkpoints, from which a rerun goes on. Default: one beside --out."""
     scheduler: str | None = None
-    """The address of a Dask scheduler to run the pieces on."""
+    """The address of a Dask scheduler to run the work on."""
 
     @contextlib.contextmanager
     def options(self, out: Output) -> Iterator[dict[str, Any]]:
@@ -174,7 +185,7 @@ class Work:
 
 @contextlib.contextmanager
 def _unfinished(out: Output) -> Iterator[Path]:
-    from jaxcode.inference.pieces import pieces_in
+    from jaxcode.execution.checkpoints import checkpoints_in
 
     whole = out.folder.resolve()
     names = numbered(whole.with_name(f"{whole.name}.unfinished"))
@@ -183,7 +194,7 @@ def _unfinished(out: Output) -> Iterator[Path]:
     (folder / OURS).touch()
     try:
         yield folder
-        for file in pieces_in(folder):
+        for file in checkpoints_in(folder):
             file.unlink()
     finally:
         if list(folder.iterdir()) == [folder / OURS]:

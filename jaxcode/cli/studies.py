@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 import jaxcode as jc
 from jaxcode.cli.fitting import LAYOUT, MODELLING, OUTPUT, WORK, read
-from jaxcode.cli.options import Data, Modelling, Work, assignments
+from jaxcode.cli.options import Data, Effects, Modelling, Work, assignments
 from jaxcode.cli.output import Output, say, write_summary
 from jaxcode.data.layout import Layout
 from jaxcode.errors import InputError
@@ -45,7 +45,7 @@ def predict(
     trials = _like(saved, data, where, None)
     found, summary = (
         jc.predict(saved, trials),
-        {"n_trials": len(trials), "n_dropped": trials.n_dropped},
+        {"n_trials": trials.n_trials, "n_dropped": trials.n_dropped},
     )
     if not saved.converged:
         say(*saved.warnings[:3])
@@ -55,6 +55,7 @@ def predict(
     else:
         found = found.drop(columns="log_likelihood")
         say(f"With no column '{trials.layout.response}', only predictions are made.")
+    found.insert(0, "row", trials.table.cells.index.get_level_values(1))
     table = trials.to_frame().rename(columns={name: f"{name}_in_file" for name in found})
     with output.writing() as folder:
         write_summary(summary | {"model": saved.name, "converged": saved.converged}, folder)
@@ -63,8 +64,8 @@ def predict(
 
 def _sources(
     data: list[Path] | None, specs: tuple[str, ...], layout: Layout, modelling: Modelling, seed: int
-) -> tuple[dict[str, Any], Any, list[str]]:
-    """Saved results or models, the design to use them on, and the models' splits."""
+) -> tuple[dict[str, Any], "jc.Trials", Effects]:
+    """Saved results or models, the design to use them on, and the models' effects."""
     saved = [path for path in data or [] if path.suffix == ".nc" or (path / "result.nc").exists()]
     files = [path for path in data or [] if path not in saved]
     if saved and (specs or modelling != MODELLING):
@@ -78,17 +79,17 @@ def _sources(
     if saved:
         results = {str(path): jc.load(path) for path in saved}
         first = next(iter(results.values()))
-        return results, _like(first, files, layout.where, False) if files else first.trials, []
+        return results, _like(first, files, layout.where, False) if files else first.trials, {}
     design = (
         read(files, responses=False, **vars(layout))
         if files
         else jc.analysis.averaging_design(seed=seed)
     )
     built = {spec: modelling.build(spec, design, len(specs) > 1) for spec in specs}
-    if len({tuple(by) for _, by in built.values()}) > 1:
-        raise InputError("Models that are split differently must be given as saved results.")
-    by = next((by for _, by in built.values()), [])
-    return {spec: model for spec, (model, _) in built.items()}, design, by
+    effects = [each for _, each in built.values()] or [{}]
+    if any(each != effects[0] for each in effects):
+        raise InputError("Models whose splits or formulas differ must be given as saved results.")
+    return {spec: model for spec, (model, _) in built.items()}, design, effects[0]
 
 
 def simulate(
@@ -109,14 +110,16 @@ def simulate(
     model
         A model, at the values given by --set.
     """
-    sources, design, by = _sources(data, (model,) if model else (), layout, modelling, output.seed)
+    sources, design, effects = _sources(
+        data, (model,) if model else (), layout, modelling, output.seed
+    )
     if len(sources) != 1 and (data or modelling != MODELLING):
         raise InputError("Say what to simulate: one saved result, or --model.")
     source = next(iter(sources.values()), None)
     if source is None:
         trials = jc.analysis.averaging_experiment(seed=output.seed)
     else:
-        trials = jc.simulate(source, design, output.seed, by=by)
+        trials = jc.simulate(source, design, output.seed, **effects)
     say(trials)
     with output.writing() as folder:
         jc.files.write_csv(trials.to_frame(), folder / "trials.csv")
@@ -244,16 +247,16 @@ def recover(
     priors
         Refit with the models' weak priors.
     """
-    sources, design, by = _sources(data, model, layout, modelling, output.seed)
+    sources, design, effects = _sources(data, model, layout, modelling, output.seed)
     if not sources:
         raise InputError("Say what to recover: a saved result, or --model.")
     with work.options(output) as options:
         table = None
-        options |= {"runs": runs, "priors": priors, "seed": output.seed}
-        found = jc.analysis.recover(next(iter(sources.values())), design, by, **options)
+        options |= {"runs": runs, "priors": priors, "seed": output.seed, **effects}
+        found = jc.analysis.recover(next(iter(sources.values())), design, **options)
         say(found)
         if len(sources) > 1:
-            table = jc.analysis.confusion(sources, design, by, **options)
+            table = jc.analysis.confusion(sources, design, **options)
             say(table)
         with output.writing() as folder:
             jc.report.recovery_page(found, table).write(folder)

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from jaxcode.data import strays
 from jaxcode.data.layout import Layout
+from jaxcode.data.sources import MOST_TRIALS
 from jaxcode.data.table import Table, code_of, natural_order
 from jaxcode.errors import InputError, listing
 
@@ -102,6 +103,27 @@ def read_either(
         table.refuse(column, pd.Series(held).isin(others[1:]).to_numpy(), reason)
     text = table.cells[list(columns)].to_numpy().T
     return codes == code_of(first), text[codes == others[0]][0] if others else f"not {first}"
+
+
+def read_counts(
+    table: Table, layout: Layout
+) -> tuple[Float[np.ndarray, " trial"], Float[np.ndarray, " trial"]]:
+    """Each row's share of 'first' answers, and its number of trials."""
+    column = table.column(layout.out_of or "", "--out-of")
+    out_of = table.required(column)
+    table.refuse(column, (out_of % 1 != 0) | (out_of < 1), "is no whole number of trials")
+    reason = f"brings the trials past the limit of {MOST_TRIALS:,}"
+    table.refuse(column, np.cumsum(out_of) > MOST_TRIALS, reason)
+    if not (response := table.find(layout.response)):
+        return np.zeros(len(table)), out_of
+    if layout.first is not None:
+        raise InputError(
+            "With --out-of the response counts the first option's answers. Drop --first."
+        )
+    count = table.required(response)
+    reason = f"is no whole count from 0 to the row's '{column}'"
+    table.refuse(response, (count % 1 != 0) | (count < 0) | (count > out_of), reason)
+    return count / out_of, out_of
 
 
 def read_subjects(table: Table, layout: Layout) -> np.ndarray:

@@ -32,7 +32,7 @@ def read(table: Table, layout: Layout) -> Reading:
         shared = [table.find(layout.time)] * len(names)
         columns = shared if shared[0] else table.per_option(layout.time, names) or shared
         inputs["time"] = np.stack([read_time(table, layout, column) for column in columns])
-    response, codes = _choices(table, layout)
+    response, codes = (np.zeros(len(table)), ()) if layout.out_of else _choices(table, layout)
     return Reading(inputs, response, layout, empty, "with an empty option", codes)
 
 

@@ -19,8 +19,11 @@ def read(table: Table, layout: Layout) -> Reading:
         table.required(column)
         values += list(own := without_codes(table, [column], layout))
         refuse_far(table, [column], own, layout)
-    column = table.find(layout.response)
-    response = read_measurements(table, column, layout) if column else np.zeros(len(table))
+    response = np.zeros((len(layout.responses), len(table)))
+    if table.find(layout.response) and not layout.out_of:
+        columns = [table.column(name, "--parts") for name in layout.responses]
+        response = np.stack([read_measurements(table, column, layout) for column in columns])
+    response = response.T if layout.parts else response[0]
     inputs = dict(zip(layout.inputs, values, strict=True))
     return Reading(
         inputs, response, layout, np.isnan(np.sum(values, axis=0)), "with a missing input"

@@ -16,6 +16,7 @@ CLEARLY = 3.5
 def against(
     inputs: Mapping[str, np.ndarray],
     response: Float[np.ndarray, " trial"],
+    weight: Float[np.ndarray, " trial"],
     layout: Layout,
     group: Int[np.ndarray, " trial"],
 ) -> Float[np.ndarray, " group"]:
@@ -30,8 +31,9 @@ def against(
         return np.zeros(group.max() + 1)
     answer = np.where(np.isnan(evidence), np.nan, 2 * response - 1)
     parts = pd.DataFrame({"evidence": evidence, "answer": answer, "both": evidence * answer})
-    groups = parts.groupby(group)
-    mean, sd, count = groups.mean(), groups.std(ddof=0), groups["both"].count()
+    count = pd.Series(weight * ~np.isnan(answer)).groupby(group).sum()
+    mean = parts.mul(weight, axis=0).groupby(group).sum().div(count, axis=0)
+    sd = parts.groupby(group).std(ddof=0)
     covariance = mean["both"] - mean["evidence"] * mean["answer"]
     if layout.task == "comparison":
         # A subject who always gives one answer can be below chance without being reversed.

@@ -20,6 +20,10 @@ class Layout:
     """A column of between-subject groups. No subject may be in two."""
     response: str = "choice"
     """The column of responses."""
+    parts: tuple[str, ...] = ()
+    """Custom: the other columns of a response that has several parts."""
+    out_of: str | None = None
+    """The column of trials in each row, whose response counts the 'first' answers among them."""
     options: tuple[str, ...] = ("red", "green")
     """Each option's columns: the column of that name, or else that name followed by a number."""
     items: str | None = None
@@ -70,7 +74,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         # JSON gives lists, and Python users write one option or one code without a tuple.
-        for name in ("options", "inputs", "where", "missing"):
+        for name in ("options", "inputs", "parts", "where", "missing"):
             given = getattr(self, name)
             values = given if isinstance(given, list | tuple) else [given]
             object.__setattr__(self, name, tuple(map(str, values)))
@@ -81,6 +85,10 @@ class Layout:
             if (pair := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(map(float, pair)))
         self._check()
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        return (self.response, *self.parts)
 
     @property
     def declared(self) -> list[str]:
@@ -97,6 +105,10 @@ class Layout:
         return shlex.join(words)
 
     def _check(self) -> None:
+        if self.parts and (self.task != "custom" or self.out_of):
+            raise InputError("--parts goes with --task custom, and not with --out-of.")
+        if self.out_of and self.task not in ("comparison", "custom"):
+            raise InputError("--out-of is for comparisons, and custom tasks that answer 0 or 1.")
         if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise InputError("--range needs a lower and then a higher finite number.")
         if self.ends and (self.period or not self.ends[0] < self.ends[1]):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxcode.data import comparison, custom, direction, estimation, search
-from jaxcode.data.columns import Reading, read_subjects
+from jaxcode.data.columns import Reading, read_counts, read_subjects
 from jaxcode.data.layout import Layout
 from jaxcode.data.repeats import refuse_repeats
 from jaxcode.data.rules import wanted_rows
@@ -65,6 +65,11 @@ def read_trials(
             column = table.column(layout.response, "--response")
             reason = "may mean absent or missed; name it with --absent or with --missing"
             table.refuse(column, (table.cells[column] == "none").to_numpy(), reason)
+        for name in layout.parts:
+            codes = pd.Series(table.codes(table.column(name, "--parts")))
+            missed = missed | codes.isin(["", *map(code_of, layout.missing)]).to_numpy()
+        if layout.out_of:
+            missed = missed | (table.codes(table.column(layout.out_of, "--out-of")) == "0")
         table = leave_out(table, missed, MISSED)
     else:
         table = table.with_cells(table.cells.drop(columns=table.find(layout.response) or []))
@@ -73,15 +78,17 @@ def read_trials(
     times = np.atleast_2d(reading.inputs.get("time", np.zeros(len(table))))
     untimed = np.isnan(times.sum(0))
     leave_out(usable, untimed[~reading.unusable], "with no time")
+    response, out_of = read_counts(table, layout) if layout.out_of else (reading.response, None)
     trials = Trials(
         table,
         reading.inputs,
-        reading.response,
+        response,
         read_subjects(table, layout),
         reading.layout,
         reading.codes,
         tuple(left_out),
         simulated=bool((mark := table.find("simulated")) and (table.codes(mark) == "true").all()),
+        out_of=out_of,
     )
     trials = trials[~reading.unusable & ~untimed]
     if "time" in trials.inputs and layout.task != "custom":
@@ -105,7 +112,10 @@ def _refuse_mixed_units(trials: Trials) -> None:
 
 def _refuse_reversed(trials: Trials) -> None:
     everyone, layout = np.zeros(len(trials), int), trials.layout
-    if direction.against(trials.inputs, trials.response, layout, everyone)[0] > direction.CLEARLY:
+    if (
+        direction.against(trials.inputs, trials.response, trials.weight, layout, everyone)[0]
+        > direction.CLEARLY
+    ):
         raise InputError(
             f"{trials.table.source}: the responses in column '{layout.response}' are clearly "
             f"below chance. {direction.remedy(layout)}."

@@ -28,14 +28,14 @@ def refuse_repeats(trials: Trials) -> None:
                 "add a column that tells them apart"
             )
             trials.table.refuse(cells.columns[0], np.arange(len(trials)) == again[0], reason)
-    if np.ptp(trials.response):
+    if np.ptp(trials.response) and not (trials.counted or trials.layout.parts):
         _refuse_items(trials)
 
 
 def _same_answers(trials: Trials) -> Iterator[tuple[Rows, Rows]]:
     """Sets of rows whose answers repeat those of others: in a subject, or in another file."""
     response, files = trials.response, {}
-    for rows in pd.Series(response).groupby(trials.subject_index).indices.values():
+    for rows in pd.Series(trials.subject).groupby(trials.subject_index).indices.values():
         sizes = [len(rows) // copies for copies in (2, 3, 5) if len(rows) % copies == 0]
         pairs = [(rows[:-size], rows[size:]) for size in sizes] + [(rows[:-1:2], rows[1::2])]
         yield from (pair for pair in pairs if np.array_equal(response[pair[0]], response[pair[1]]))

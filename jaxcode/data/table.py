@@ -150,6 +150,12 @@ class Table:
             )
         return labels
 
+    def holds_numbers(self, columns: Sequence[str]) -> bool:
+        """True if most filled cells do, so that a slip among numbers does not make them text."""
+        cells = pd.Series(self.cells[list(columns)].to_numpy().ravel(), dtype=str)
+        filled = cells[~cells.str.lower().isin(BLANKS)]
+        return filled.str.fullmatch(r"[-+−]?[\d.,]+([eE][-+]?\d+)?").sum() > len(filled) / 2
+
     def numbers(self, column: str) -> Float[np.ndarray, " row"]:
         """Finite numbers, and NaN where a cell is blank."""
         text = self.cells[column].str.replace("−", "-")

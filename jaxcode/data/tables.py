@@ -39,6 +39,11 @@ def read_evidence(
     worst = ["-inf", "-infinity"] if factor > 0 else ["inf", "infinity"]
     for model in named or table.cells.columns.drop(column):
         impossible = table.cells[model].str.casefold().isin(worst).to_numpy()
+        if not (named or impossible.all() or table.holds_numbers([model])):
+            raise InputError(
+                f"{table.source}: column '{model}' holds no log evidences. Name the models' "
+                "columns with --models."
+            )
         evidence[model] = np.full(len(table), -np.inf)
         evidence[model][~impossible] = factor * table[np.flatnonzero(~impossible)].required(model)
     frame = pd.DataFrame(evidence, subjects)

@@ -1,4 +1,4 @@
-"""Checked trials, as arrays. Every array has the trial axis last."""
+"""Checked trials, as arrays in the order seen. Every input has the trial axis last."""
 
 import dataclasses
 import functools
@@ -25,27 +25,33 @@ class Trials:
     """`inputs` are what the task reads; `codes` spell out categorical responses.
 
     `left_out` counts the rows that were not used, by subject and reason. Trials that agree on
-    the `groups` columns are reported together, even by a model that is not split.
+    the `groups` columns are reported together, even by a model that is not split. A row of
+    counts stands for `out_of` trials, and its response is their share of 'first' answers.
     """
 
     table: Table
     inputs: Mapping[str, np.ndarray]
-    response: Float[np.ndarray, " trial"]
+    response: Float[np.ndarray, "trial *part"]
     subject: Shaped[np.ndarray, " trial"]
     layout: Layout = dataclasses.field(default_factory=Layout)
     codes: tuple[str, ...] = ()
     left_out: tuple[tuple[str, str, int], ...] = ()
     groups: tuple[str, ...] = ()
     simulated: bool = False
+    out_of: Float[np.ndarray, " trial"] | None = None
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, inputs: list[str], response: str) -> "Trials":
+    def from_frame(
+        cls, frame: pd.DataFrame, inputs: list[str], response: str | list[str]
+    ) -> "Trials":
         """Trials for a task of your own, from a frame whose rows are all to be used."""
         table = load_table(frame, ())
         if not table.find("subject"):
             refuse_unnamed_subjects([table])
-        layout = Layout(task="custom", inputs=tuple(inputs), response=response)
-        table.column(response, "response")
+        first, *parts = [response] if isinstance(response, str) else response
+        layout = Layout(task="custom", inputs=tuple(inputs), response=first, parts=tuple(parts))
+        for name in layout.responses:
+            table.column(name, "response")
         reading = custom.read(table, layout)
         return cls(table, reading.inputs, reading.response, read_subjects(table, layout), layout)
 
@@ -60,12 +66,46 @@ class Trials:
             inputs={name: values[..., rows] for name, values in self.inputs.items()},
             response=self.response[rows],
             subject=self.subject[rows],
+            out_of=None if self.out_of is None else self.out_of[rows],
         )
+
+    @property
+    def counted(self) -> bool:
+        return self.out_of is not None
+
+    @property
+    def weight(self) -> Float[np.ndarray, " trial"]:
+        return np.ones(len(self)) if self.out_of is None else self.out_of
+
+    @property
+    def n_trials(self) -> int:
+        """More than the rows, where those hold counts."""
+        return int(self.weight.sum())
+
+    @functools.cached_property
+    def one_by_one(self) -> "Trials":
+        """With a row for each trial that a row of counts stands for."""
+        if not self.counted:
+            return self
+        rows = np.repeat(np.arange(len(self)), self.weight.astype(int))
+        firsts = np.arange(len(rows)) - np.searchsorted(rows, rows) < self.outcomes[1][0, rows]
+        return dataclasses.replace(self[rows], response=firsts * 1.0, out_of=None)
+
+    @property
+    def outcomes(
+        self,
+    ) -> tuple[Float[np.ndarray, "outcome trial *part"], Float[np.ndarray, "outcome trial"]]:
+        """Each row's responses, and how often each was given."""
+        if self.out_of is None:
+            return self.response[None], self.weight[None]
+        firsts = np.round(self.response * self.out_of)
+        return np.stack([0 * firsts + 1, 0 * firsts]), np.stack([firsts, self.out_of - firsts])
 
     def __repr__(self) -> str:
         origin = "simulated trials" if self.simulated else "trials"
         people = f"{len(self.subjects):,} subject" + "s" * (len(self.subjects) > 1)
-        text = f"{len(self):,} {origin} of {people} from {self.table.source}"
+        rows = f" in {len(self):,} rows" * self.counted
+        text = f"{self.n_trials:,} {origin} of {people}{rows} from {self.table.source}"
         if self.layout.range:
             text += ", on a stimulus space from {:.4g} to {:.4g}".format(*self.layout.range)
         counts = self.dropped.groupby("reason", sort=False)["trials"].sum()
@@ -111,7 +151,7 @@ class Trials:
     @property
     def stimuli(self) -> Float[np.ndarray, " stimulus"]:
         """Every stimulus that was shown, with angles wrapped into the range."""
-        inputs, period = self.inputs, self.layout.period
+        inputs, period = self.one_by_one.inputs, self.layout.period
         shown = inputs["side"] != 0 if "side" in inputs else inputs.get("shown", slice(None))
         if not {"stimulus", "items", "similarity"} & set(inputs):
             return np.concatenate([np.ravel(values) for values in inputs.values()])
@@ -155,7 +195,7 @@ class Trials:
     @functools.cached_property
     def kind(self) -> Int[np.ndarray, " trial"]:
         """Trials of one kind have the same inputs and response, so one stands for all."""
-        rows = [np.reshape(x, (-1, len(self))) for x in [*self.inputs.values(), self.response]]
+        rows = [np.reshape(x, (-1, len(self))) for x in [*self.inputs.values(), self.response.T]]
         frame = pd.DataFrame(np.concatenate(rows, dtype=float).T)
         return frame.groupby(list(frame.columns), dropna=False).ngroup().to_numpy()
 
@@ -190,7 +230,9 @@ class Trials:
 
     def require_one_direction(self) -> None:
         """Refuse to pool subjects of whom some have their response codes the wrong way round."""
-        below = direction.against(self.inputs, self.response, self.layout, self.subject_index)
+        below = direction.against(
+            self.inputs, self.response, self.weight, self.layout, self.subject_index
+        )
         # Among many subjects who guess, some are below chance by luck.
         clearly = np.sqrt(direction.CLEARLY**2 + 2 * np.log(len(below)))
         if names := np.array(self.subjects)[below > clearly].tolist():
@@ -221,9 +263,11 @@ class Trials:
 
     def with_response(self, response: Float[np.ndarray, " trial"]) -> "Trials":
         """The same trials with simulated responses, in the arrays and in the table."""
-        text = np.array(self.codes)[response.astype(int)] if self.codes else response.astype(str)
-        column = self.table.find(self.layout.response) or self.layout.response
-        table = self.table.with_cells(self.table.cells.assign(**{column: text}))
+        values = np.round(response * self.weight).astype(int) if self.counted else response
+        text = np.array(self.codes)[values.astype(int)] if self.codes else values.astype(str)
+        columns = [self.table.find(name) or name for name in self.layout.responses]
+        cells = dict(zip(columns, text.reshape(len(self), -1).T, strict=True))
+        table = self.table.with_cells(self.table.cells.assign(**cells))
         return dataclasses.replace(self, table=table, response=response, simulated=True)
 
     def to_frame(self) -> pd.DataFrame:

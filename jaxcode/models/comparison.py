@@ -55,7 +55,7 @@ def _comparison(
     return Comparison(
         transform=PolynomialTransform(range, transform_nodes, capacity, normalise),
         noise=PolynomialNoise(range, noise, capacity) if isinstance(noise, int) else noise,
-        p=positive("p", 1.0, 0.75, used=efficient, usual=False),
+        p=positive("p", 1.0, 0.75, used=efficient, split_by_default=False),
         decision=decision(range, settings),
     )
 

@@ -62,6 +62,7 @@ class Model:
     edits: tuple[tuple[str, Mapping[str, Any]], ...] = ()
     refinements: int = 0
     fitted: AbstractTask | None = None
+    coefficients: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def at_values(self, trials: Trials | None = None) -> AbstractTask:
         """The task to compute with. One that was never fitted is adapted to the `trials`."""
@@ -71,8 +72,8 @@ class Model:
             p.name for p in parameters_of(self.fitted) if np.isnan(p.value).any()
         ):
             raise InputError(
-                f"{listing(split)} has an estimate for each condition, so the model alone does not "
-                "say which to use. Choose one with result.model.set(...), or pass the result."
+                f"{listing(split)} has several estimates, so the model alone does not say "
+                "which to use. Choose one with result.model.set(...), or pass the result."
             )
         return self.fitted
 
@@ -96,8 +97,16 @@ class Model:
         return self.edited(dict.fromkeys(names), lambda _: {"free": True})
 
     def set(self, **values: Any) -> "Model":
-        """Give parameters the values to simulate with, or to start a fit from."""
-        return self.edited(values, lambda value: {"value": value})
+        """Give parameters the values to simulate with, or to start a fit from.
+
+        'NAME:TERM' is a coefficient to simulate a formula with, on its link's scale.
+        """
+        terms = {label: values.pop(label) for label in list(values) if ":" in label}
+        if several := [label for label, value in terms.items() if np.size(value) != 1]:
+            raise InputError(f"'{several[0]}' takes one value.")
+        given = {**self.coefficients, **{k: float(np.ravel(x)[0]) for k, x in terms.items()}}
+        edited = self.edited(values, lambda value: {"value": value})
+        return dataclasses.replace(edited, coefficients=given)
 
     def with_priors(self, **priors: dist.Distribution) -> "Model":
         """Replace priors with NumPyro distributions, in natural units."""
@@ -108,7 +117,7 @@ class Model:
         model = build(self.name, **(dict(self.settings) | settings))
         for label, changes in self.edits:
             model = model.edited({label: changes}, dict)
-        return model.refined(self.refinements)
+        return dataclasses.replace(model.refined(self.refinements), coefficients=self.coefficients)
 
     def refined(self, times: int = 1) -> "Model":
         """The model on a grid that is doubled this many times."""
@@ -164,7 +173,12 @@ class Model:
     @property
     def parameters(self) -> pd.DataFrame:
         rows = [
-            (label, float(value), describe_prior(p.prior) if free else "fixed", p.usual and free)
+            (
+                label,
+                float(value),
+                describe_prior(p.prior) if free else "fixed",
+                p.split_by_default and free,
+            )
             for p in parameters_of(self.fitted or self.task)
             for label, value, used, free in zip(
                 p.labels, np.ravel(p.value), np.ravel(p.used), np.ravel(p.free), strict=True

@@ -64,8 +64,8 @@ def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
 def _estimation(space: Space, settings: EstimationSettings) -> Estimation:
     return Estimation(
         observer(space, settings, fit_p=True),
-        positive("motor_noise", space_of(space).length / 40, usual=False),
-        lapse_rate().replace(usual=False) if settings.get("lapse", True) else None,
+        positive("motor_noise", space_of(space).length / 40, split_by_default=False),
+        lapse_rate().replace(split_by_default=False) if settings.get("lapse", True) else None,
         _readout(space, settings),
     )
 

@@ -58,9 +58,11 @@ def search(answers: str = "item", lapse: bool = True, **settings: Unpack[Setting
     """A softmax choice among the items' values at the trial's time."""
     return Search(
         searcher(settings),
-        positive("temperature", 0.15, usual=False, limit=Limit("choices are random", 5.0)),
-        None if answers == "item" else real("absent_value", 0.5, 0.5, usual=False),
-        lapse_rate().replace(usual=False) if lapse else None,
+        positive(
+            "temperature", 0.15, split_by_default=False, limit=Limit("choices are random", 5.0)
+        ),
+        None if answers == "item" else real("absent_value", 0.5, 0.5, split_by_default=False),
+        lapse_rate().replace(split_by_default=False) if lapse else None,
         answers,
     )
 
@@ -71,8 +73,8 @@ def trace(response_scale: Sequence[float] = (0.0, 1.0), **settings: Unpack[Setti
     level, spread = response_scale
     return Trace(
         searcher(settings),
-        baseline=real("baseline", level, 3 * spread, usual=False),
-        gain=real("gain", 3 * spread, 5 * spread, usual=False),
-        delay=positive("delay", _second(settings) / 10, usual=False),
-        noise=positive("noise", spread / 2, 1.5, usual=False),
+        baseline=real("baseline", level, 3 * spread, split_by_default=False),
+        gain=real("gain", 3 * spread, 5 * spread, split_by_default=False),
+        delay=positive("delay", _second(settings) / 10, split_by_default=False),
+        noise=positive("noise", spread / 2, 1.5, split_by_default=False),
     )

@@ -63,3 +63,20 @@ def orthonormal_basis(
     basis = np.zeros((capacity, capacity))
     basis[:size, :size] = np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
     return basis
+
+
+Shares = Float[Array, "point node"]
+LEAST_REACH = 0.05
+
+
+def interpolation(
+    points: Float[Array, " point"], count: int
+) -> tuple[Float[Array, " node"], Shares]:
+    """Rising Chebyshev nodes across the points, and each point's share in the nodes' values."""
+    middle = (points.max() + points.min()) / 2
+    # Points that coincide still need a span, or there would be no slope to follow.
+    reach = jnp.hypot(points.max() - middle, LEAST_REACH)
+    nodes = np.polynomial.chebyshev.chebpts1(count)
+    from_values = np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1))
+    terms = jnp.stack(chebyshev_terms((points - middle) / reach, count), axis=1)
+    return middle + reach * nodes, terms @ from_values

@@ -2,6 +2,11 @@
 
 import enum
 
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxcode.errors import InputError
+
 
 class Status(enum.IntEnum):
     SOLVED = 0
@@ -17,3 +22,8 @@ class Status(enum.IntEnum):
             Status.SINGULAR: "the printed equation is singular, because beta·dV/dκ reaches 1; "
             "use the lagged form or a smaller beta",
         }[self]
+
+
+def require_solved(status: ArrayLike) -> None:
+    if worst := int(np.max(status)):
+        raise InputError(f"The model cannot be solved at these values: {Status(worst).message}.")

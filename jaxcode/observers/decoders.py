@@ -100,7 +100,7 @@ class LossDecoder(AbstractDecoder):
 
 
 def named_decoder(name: Any) -> AbstractDecoder:
-    q = above("q", 1.0, 2.0, 2.0, usual=False)
+    q = above("q", 1.0, 2.0, 2.0, split_by_default=False)
     choices: dict[str, Callable[[], AbstractDecoder]] = {
         "mean": MeanDecoder,
         "median": lambda: LossDecoder(q.replace(value=1.0, free=False)),

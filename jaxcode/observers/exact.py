@@ -1,6 +1,7 @@
 """The exact Bayesian observer. Its estimate depends only on the measurement, so is tabulated."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -12,13 +13,15 @@ import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxcode.data.trials import Trials
-from jaxcode.dynamics.laws import Constant
+from jaxcode.dynamics.laws import Constant, Linear, Saturating
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import listing
+from jaxcode.numerics.polynomials import Shares, interpolation
 from jaxcode.observers.decoders import AbstractDecoder, midpoints
 from jaxcode.observers.encoders import Code, Encoding
 from jaxcode.observers.priors import TablePrior
 from jaxcode.observers.spaces import AbstractSpace, Values
+from jaxcode.parameters import parameters_of
 
 BLUR, NARROWEST = 0.75, 0.6
 """The widths, in grid steps, at which a sum of normal kernels is smooth, and nearly so."""
@@ -79,12 +82,16 @@ def _soft_maximum(a: Array, b: Array) -> Array:
 
 
 class Observer(eqx.Module):
-    """Precision law, encoder and decoder. `times` are the exposures that curves are drawn for."""
+    """Precision law, encoder and decoder. `times` are the exposures that curves are drawn for.
+
+    With `nodes`, each trial has its own precision, and is interpolated between that many tables.
+    """
 
     encoding: Encoding
     decoder: AbstractDecoder
     dynamics: Dynamics
     times: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
+    nodes: int = eqx.field(static=True, default=0)
 
     @property
     def space(self) -> AbstractSpace:
@@ -94,6 +101,30 @@ class Observer(eqx.Module):
         encoding = dataclasses.replace(self.encoding, grid=2 * self.encoding.grid)
         return dataclasses.replace(self, encoding=encoding)
 
+    def interpolating(self, nodes: int) -> Self:
+        """More nodes on a finer grid put the interpolation under the grid's own check."""
+        doublings = max(0, int(np.log2(self.encoding.grid / 64)))
+        return dataclasses.replace(self, nodes=nodes + 2 * doublings)
+
+    @property
+    def shared_inputs(self) -> tuple[str, ...]:
+        return ("context",) if self.nodes else ("time", "context")
+
+    @property
+    def trial_parameters(self) -> tuple[str, ...]:
+        elementwise = self.nodes and type(self.dynamics.law) in (Constant, Linear, Saturating)
+        return tuple(p.name for p in parameters_of(self.dynamics.law)) if elementwise else ()
+
+    def tables(self, time: Float[Array, " trial"]) -> tuple[Decoded, Shares | None, Int[Array, ""]]:
+        """A block's one table, or else one for each node, with the trials' shares in them."""
+        precision, status = self.precision(time if self.nodes else time[0])
+        if not self.nodes:
+            return self.decode(precision), None, status
+        nodes, shares = interpolation(jnp.log(precision + 1e-9), self.nodes)
+        # On one grid of measurements, a table changes slowly with the precision.
+        decode = functools.partial(self.decode, least=jnp.exp(nodes[0]))
+        return jax.vmap(decode)(jnp.exp(nodes)), shares, status
+
     def exposures(self, time: np.ndarray) -> np.ndarray:
         """Where time changes nothing, trials of all exposures share one table."""
         return np.ones_like(time) if isinstance(self.dynamics.law, Constant) else time
@@ -102,10 +133,15 @@ class Observer(eqx.Module):
         solution = self.dynamics.solve(jnp.ravel(jnp.asarray(time, float)))
         return solution.precision.reshape(jnp.shape(time)), solution.status
 
-    def decode(self, precision: ArrayLike, flat_prior: bool = False) -> Decoded:
+    def decode(
+        self, precision: ArrayLike, flat_prior: bool = False, least: Array | None = None
+    ) -> Decoded:
+        """Its measurements cover those at the `least` precision, by default this one."""
         encoding, space = self.encoding, self.space
         code, variance = encoding.code(), space.variance(jnp.asarray(precision) + 1e-9)
-        measurements = space.measurements(variance, encoding.grid)
+        measurements = space.measurements(
+            variance if least is None else space.variance(least), encoding.grid
+        )
         log_posterior = space.kernel(measurements, variance).T @ space.features(code.table[1::2]).T
         if not flat_prior:
             log_posterior += encoding.log_prior(midpoints(encoding.grid))

@@ -1,5 +1,6 @@
 from .comparisons import comparison_page as comparison_page
 from .dynamics import dynamics_page as dynamics_page
+from .effects import plot_effects as plot_effects
 from .page import Page as Page
 from .paper import analysis_page as analysis_page
 from .results import plot_checks as plot_checks

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxcode.inference.comparing import Comparison
-from jaxcode.inference.selection import Selection
+from jaxcode.comparing.compare import Comparison
+from jaxcode.comparing.selection import Selection
 from jaxcode.report.drawing import COLOURS, bars, panels, styled
 from jaxcode.report.page import SIMULATED, Page, Section
 from jaxcode.report.results import footer, source

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from jaxcode.analysis.conditions import condition_labels
 from jaxcode.analysis.paper import Analysis
-from jaxcode.inference.results import Result
 from jaxcode.report import comparisons
 from jaxcode.report.drawing import (
     DOTS,
@@ -23,6 +22,7 @@ from jaxcode.report.drawing import (
 )
 from jaxcode.report.page import Page, Section
 from jaxcode.report.results import footer, large_noise, plot_curves, source
+from jaxcode.results.result import Result
 
 DASHED, DOTTED = {"linestyle": "--"}, {"linestyle": ":"}
 

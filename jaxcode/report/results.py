@@ -12,11 +12,8 @@ from jaxcode.analysis import encodings
 from jaxcode.analysis.checks import predictive_checks
 from jaxcode.analysis.conditions import condition_labels
 from jaxcode.analysis.observers import observer_profile, observers_of
+from jaxcode.comparing.loo import loo_warnings
 from jaxcode.errors import InputError
-from jaxcode.inference.bayes.loo import loo_warnings
-from jaxcode.inference.bayes.posterior import Posterior
-from jaxcode.inference.levels import level_names
-from jaxcode.inference.results import Fit, Result
 from jaxcode.progress import working
 from jaxcode.report.drawing import (
     DOTS,
@@ -28,12 +25,21 @@ from jaxcode.report.drawing import (
     styled,
     use_scale,
 )
+from jaxcode.report.effects import effect_sections
 from jaxcode.report.page import SIMULATED, Page, Section
+from jaxcode.results.diagnostics import quantities
+from jaxcode.results.fit import Fit
+from jaxcode.results.posterior import Posterior
+from jaxcode.results.result import Result
 from jaxcode.tasks.comparison import Comparison
 
 OVER_TIME = ("precision", "value")
 GOOD, ROUGH = 0.85, 0.5
 """The least shares of observed summaries that lie within the range of the simulated ones."""
+SLOPE_PRIORS = (
+    "A formula's value at its columns' means has the prior below. A slope's prior is normal, with "
+    "one unit of the link's scale for each sd of its column."
+)
 
 
 @styled
@@ -115,10 +121,7 @@ def plot_profile(profile: pd.DataFrame, scale: str) -> Figure:
 @styled
 def plot_chains(posterior: Posterior) -> Figure:
     rows = posterior.rows[posterior.rows["level"] != "subject"].nsmallest(6, "ess_bulk")
-    kinds = np.where(rows["level"] == "spread", "spread of ", "")
-    figure, axes = panels(
-        [k + n for k, n in zip(kinds, level_names(rows), strict=True)], height=1.6
-    )
+    figure, axes = panels(quantities(rows), height=1.6)
     for own, row in zip(axes, rows.index, strict=True):
         own.plot(
             posterior.draws[:, row].reshape(posterior.checks["chains"], -1).T, lw=0.3, alpha=0.7
@@ -224,6 +227,7 @@ def _estimates(result: Result) -> Iterator[Section]:
             "Posterior means, standard deviations and 95% intervals. A spread is the sd between "
             "subjects of the log of a positive parameter, or of the logit of a bounded one."
         )
+        text = " ".join([text, *result.links])
         yield Section(
             "parameters", "Parameters", text, None, table[table["level"] != "subject"], table
         )
@@ -231,12 +235,15 @@ def _estimates(result: Result) -> Iterator[Section]:
         pooled = len(result.trials.subjects) > 1 and not (table["subject"] != "").any()
         text = "Standard errors and 95% intervals come from the curvature."
         text += " They are clustered by subject, and the intervals use Student's t." * pooled
-        yield Section("parameters", "Parameters", text, None, table)
+        yield Section("parameters", "Parameters", " ".join([text, *result.links]), None, table)
+    yield from effect_sections(result)
     if len(result.curves) and np.isfinite(result.curves["value"]).all():
         text = "Bands, where the data determine them, are 95% intervals."
         text = "A line for each subject." if getattr(result, "per_subject", False) else text
         if not result.curves["curve"].isin(OVER_TIME).all():
             text += " Low histograms show where the stimuli lie."
+        if any(each.numbers for each in result.predictors.formulas.values()):
+            text += " A formula is at its mean over each condition's trials."
         if result.trials.layout.time is None and result.curves["curve"].isin(OVER_TIME).any():
             text += " With no times in the data, only the end of a time course is measured."
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
@@ -260,9 +267,6 @@ def _observer(result: Result, cautions: list[str]) -> Iterator[Section]:
 
 def _details(result: Result) -> Iterator[Section]:
     if isinstance(result, Posterior):
-        if len(result.contrasts):
-            text = "Differences of group values, with the probability that each is above zero."
-            yield Section("contrasts", "Contrasts", text, table=result.contrasts)
         yield Section(
             "chains", "Chains", "The quantities that mix most slowly.", plot_chains(result)
         )
@@ -270,7 +274,8 @@ def _details(result: Result) -> Iterator[Section]:
         yield Section("subjects", "Subjects", table=result.units)
     if result.model is not None and getattr(result, "penalised", True):
         spreads = isinstance(result, Posterior) and result.checks["spread_prior"]
-        text = f"Spreads between subjects, in fitting coordinates: {spreads}." if spreads else ""
+        text = f"Each spread between subjects: {spreads}. " if spreads else ""
+        text += SLOPE_PRIORS * bool(result.formulas)
         yield Section("priors", "Priors", text, table=result.model.parameters[["name", "prior"]])
     if len(dropped := result.trials.dropped):
         totals = dropped.groupby("reason", as_index=False).agg(

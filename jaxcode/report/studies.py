@@ -12,9 +12,7 @@ from jaxcode.analysis.planning import Information, compare_designs, identifiabil
 from jaxcode.analysis.recovery import Recovery
 from jaxcode.analysis.sensitivity import global_sensitivity, local_sensitivity, stimulus_sensitivity
 from jaxcode.data.trials import Trials
-from jaxcode.inference.bayes.posterior import Posterior
-from jaxcode.inference.levels import level_names
-from jaxcode.inference.results import Result
+from jaxcode.effects.coefficients import display_names
 from jaxcode.models.model import Model
 from jaxcode.report.drawing import (
     COLOURS,
@@ -28,6 +26,8 @@ from jaxcode.report.drawing import (
 )
 from jaxcode.report.page import SIMULATED, Page, Section
 from jaxcode.report.results import footer, plot_checks
+from jaxcode.results.posterior import Posterior
+from jaxcode.results.result import Result
 
 MOST_BARS = 20
 MOST_TRIALS = 2000
@@ -66,7 +66,7 @@ def plot_slopes(local: xr.Dataset, name: str) -> Figure:
 @styled
 def plot_plan(table: pd.DataFrame) -> Figure:
     table = table.assign(
-        parameter=level_names(table), size=table["subjects"].map("{} subjects".format)
+        parameter=display_names(table), size=table["subjects"].map("{} subjects".format)
     )
     groups, colours = table.groupby("parameter", sort=False), palette(table["size"])
     figure, axes = panels(list(table["parameter"].unique()), height=1.9)
@@ -110,8 +110,9 @@ def sensitivity_page(
     some = trials.thinned(MOST_TRIALS)
     ranking = global_sensitivity(result, output, some, points=points, seed=seed)
     over = "the priors" if ranking["bound"].iloc[0] else "the posterior"
+    leader = display_names(ranking)[0]
     findings = [SIMULATED] * trials.simulated + [
-        f"Over {over}, {level_names(ranking)[0]} matters most for the {output.replace('_', ' ')}.",
+        f"Over {over}, {leader} matters most for the {output.replace('_', ' ')}.",
         *(information.statements or ["This design determines every free parameter."]),
         *wanted,
     ]
@@ -119,7 +120,9 @@ def sensitivity_page(
         f"Mean squared derivatives over {over}, scaled by each parameter's spread, ± their "
         "standard errors. Over the priors each is an upper bound on the total Sobol index."
     )
-    figure = plot_ranking(level_names(ranking), ranking["importance"], ranking["se"], "importance")
+    figure = plot_ranking(
+        display_names(ranking), ranking["importance"], ranking["se"], "importance"
+    )
     sections = [Section("global", "Global sensitivity", text, figure, ranking)]
 
     local = local_sensitivity(result, output, some)
@@ -154,7 +157,7 @@ def sensitivity_page(
     sections.append(
         Section("identifiability", "Expected standard errors", text, table=information.table)
     )
-    alike = not information.levels["spread"].any()
+    alike = not information.root.any()
     text = (
         "Subjects are taken to be alike. Give --spread, or use a posterior, if they differ." * alike
     )
@@ -175,7 +178,7 @@ def sensitivity_page(
 
 @styled
 def plot_recovery(recovery: Recovery) -> Figure:
-    runs = recovery.runs.assign(parameter=level_names(recovery.runs))
+    runs = recovery.runs.assign(parameter=display_names(recovery.runs))
     figure, axes = panels(list(runs["parameter"].unique()), height=1.7)
     for own, (_, rows) in zip(axes, runs.groupby("parameter", sort=False), strict=False):
         own.hist(rows["estimate"][rows["converged"]], 25, color=COLOURS[0])

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcode.numerics.mixtures import log_sum_exp, with_lapse
 from jaxcode.numerics.normal import fast_log, log_ndtr, log_normal_mass
+from jaxcode.numerics.polynomials import Shares
 from jaxcode.observers.decoders import midpoints
 from jaxcode.observers.exact import Mixture
 from jaxcode.observers.spaces import AbstractSpace, Circle, Interval
@@ -47,11 +48,15 @@ class Readout:
 
 
 class Estimates(eqx.Module):
-    """Densities are per unit of the stimulus. A bin has its probability divided by its width."""
+    """Densities are per unit of the stimulus. A bin has its probability divided by its width.
+
+    With `shares`, the mixture has an axis of nodes, between which each trial is interpolated.
+    """
 
     space: AbstractSpace
     code: ByTrial
     mixture: Mixture
+    shares: Shares | None
     lapse: Float[Array, ""] | None
     readout: Readout = eqx.field(static=True)
 
@@ -61,7 +66,7 @@ class Estimates(eqx.Module):
             return self._log_mass(*self._edges(response)) - math.log(step)
         if step and binning == "quadrature":
             # More points on a finer grid put this quadrature under the grid's own check.
-            count = max(4, len(self.mixture.centres) // 32)
+            count = max(4, self.mixture.centres.shape[-1] // 32)
             nodes, weights = np.polynomial.legendre.leggauss(count)
             densities = jax.lax.map(self._log_density, response + step / 2 * nodes[:, None])
             within = jax.nn.logsumexp(densities + np.log(weights / 2)[:, None], axis=0)
@@ -76,6 +81,28 @@ class Estimates(eqx.Module):
                 within = jnp.where(piled, tail, within)
         return within
 
+    def _over_nodes(self, features: Array, kernels: Array) -> tuple[Array, Array]:
+        """Two matrices whose product is each trial's features times its own kernels."""
+        if self.shares is None:
+            return features, kernels
+        shared_out = (features[:, :, None] * self.shares[:, None]).reshape(len(features), -1)
+        return shared_out, kernels.reshape(-1, kernels.shape[-1])
+
+    def _interpolated(self, values: Array) -> Float[Array, "*trial measurement"]:
+        return values if self.shares is None else self.shares @ values
+
+    @property
+    def _kernels(self) -> tuple[Array, Array]:
+        """The mixture's centres and variances on each trial."""
+        (_, centres, variances), shape = (
+            self.mixture,
+            (len(self.code), self.mixture.centres.shape[-1]),
+        )
+        if self.shares is not None:
+            centres = centres[0] + self.shares @ self.space.difference(centres, centres[0])
+            variances = jnp.exp(self.shares @ jnp.log(variances))
+        return jnp.broadcast_to(centres, shape), jnp.broadcast_to(variances, shape)
+
     def _log_density(self, response: ByTrial, rounding: float = 0.0) -> ByTrial:
         space, (weighting, centres, variances) = self.space, self.mixture
         if rounding:
@@ -83,7 +110,7 @@ class Estimates(eqx.Module):
         t = space.to_unit(response)
         features = jnp.concatenate([space.features(self.code), space.features(t)], axis=-1)
         kernels = jnp.concatenate([weighting, space.kernel(centres, variances)])
-        density = log_sum_exp(features, kernels)
+        density = log_sum_exp(*self._over_nodes(features, kernels))
         if isinstance(space, Circle):
             return with_lapse(density, 0.0, self.lapse) - jnp.log(space.stretch(response))
         inside, beyond = (response >= space.low) & (response <= space.high), jnp.abs(t - 0.5) - 0.5
@@ -109,7 +136,8 @@ class Estimates(eqx.Module):
 
     def _log_mass(self, below: ByTrial, above: ByTrial) -> ByTrial:
         _, centres, variances = self.mixture
-        z = [(edge[:, None] - centres) * jax.lax.rsqrt(variances) for edge in (below, above)]
+        centres, sharpness = map(self._interpolated, (centres, jax.lax.rsqrt(variances)))
+        z = [(edge[:, None] - centres) * sharpness for edge in (below, above)]
         mass = jax.nn.logsumexp(self._log_weights + log_normal_mass(*z), axis=1)
         return self._with_guesses(mass, *_guessed(below, above))
 
@@ -118,7 +146,8 @@ class Estimates(eqx.Module):
         side, (weighting, centres, variances) = 1 if upper else -1, self.mixture
         edge = self.space.to_unit(jnp.asarray(end - side * self.readout.resolution / 2, float))
         tails = log_ndtr(side * (centres - edge) * jax.lax.rsqrt(variances))
-        mass = log_sum_exp(self.space.features(self.code), weighting.at[0].add(tails))
+        features = self.space.features(self.code)
+        mass = log_sum_exp(*self._over_nodes(features, weighting.at[0].add(tails)))
         return self._with_guesses(
             mass, *_guessed(*((edge, ENDLESS) if upper else (-ENDLESS, edge)))
         )
@@ -134,17 +163,20 @@ class Estimates(eqx.Module):
 
     @property
     def _log_weights(self) -> Float[Array, "trial measurement"]:
-        return self.space.features(self.code) @ self.mixture.weighting
+        return jnp.matmul(*self._over_nodes(self.space.features(self.code), self.mixture.weighting))
 
     @property
     def mean(self) -> ByTrial:
         space, weights, ends = self.space, jax.nn.softmax(self._log_weights), self.readout.ends
         _, centres, variances = self.mixture
         if self.readout.censors:
-            noise = jax.scipy.special.ndtri(midpoints(128)) * jnp.sqrt(variances)[:, None]
-            mean = weights @ jnp.clip(space.from_unit(centres[:, None] + noise), *ends).mean(1)
-        else:
+            noise = jax.scipy.special.ndtri(midpoints(128)) * jnp.sqrt(variances)[..., None]
+            means = jnp.clip(space.from_unit(centres[..., None] + noise), *ends).mean(-1)
+            mean = jnp.sum(weights * self._interpolated(means), axis=1)
+        elif self.shares is None:
             mean = space.mean_stimulus(weights, centres, variances)
+        else:
+            mean = jax.vmap(space.mean_stimulus)(weights, *self._kernels)
         if self.lapse is None or isinstance(space, Circle):
             return mean
         guess = jnp.clip(space.from_unit(midpoints(1024)), *ends).mean()
@@ -155,8 +187,8 @@ class Estimates(eqx.Module):
         first, second = jax.random.split(key)
         pick, slip, guess = jax.random.uniform(first, (3, len(self.code)))
         below = jnp.cumsum(jax.nn.softmax(self._log_weights), axis=1)[:, :-1]
-        node = jnp.sum(below < pick[:, None], axis=1)
-        t = self.space.draw(second, self.mixture.centres[node], self.mixture.variances[node])
+        measurement = jnp.arange(len(pick)), jnp.sum(below < pick[:, None], axis=1)
+        t = self.space.draw(second, *(each[measurement] for each in self._kernels))
         x = self.space.from_unit(
             t if self.lapse is None else jnp.where(slip < self.lapse, guess, t)
         )

@@ -2,19 +2,22 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcode.data.trials import Trials
 from jaxcode.observers.curves import observer_curves
-from jaxcode.observers.exact import Observer
+from jaxcode.observers.exact import Decoded, Mixture, Observer
 from jaxcode.observers.spaces import TURN, Circle
 from jaxcode.parameters import Parameter, value_of
 from jaxcode.tasks.estimates import Estimates, Readout
 from jaxcode.tasks.task import AbstractTask, Batching, Curves
+
+NODES = 6
 
 
 class Estimation(AbstractTask):
@@ -25,11 +28,25 @@ class Estimation(AbstractTask):
     lapse: Parameter | None = None
     readout: Readout = eqx.field(static=True, default=Readout())
 
-    shared_inputs: ClassVar[tuple[str, ...]] = ("time", "context")
+    @property
+    def shared_inputs(self) -> tuple[str, ...]:
+        return self.observer.shared_inputs
+
+    @property
+    def trial_parameters(self) -> tuple[str, ...]:
+        return self.observer.trial_parameters
 
     @property
     def batching(self) -> Batching:
-        return Batching.tabulated(self.observer.encoding.grid)
+        batching, nodes = Batching.tabulated(self.observer.encoding.grid), self.observer.nodes
+        if not nodes:
+            return batching
+        return batching._replace(
+            largest_block=2048, overhead=batching.overhead * nodes // 2, cost=2
+        )
+
+    def interpolated(self, trials: Trials, options_differ: bool) -> Self:
+        return dataclasses.replace(self, observer=self.observer.interpolating(NODES))
 
     def check(self, trials: Trials) -> None:
         space = self.observer.space
@@ -52,11 +69,19 @@ class Estimation(AbstractTask):
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Estimates, Array]:
         observer, space = self.observer.in_context(features["context"][0]), self.observer.space
-        precision, status = observer.precision(features["time"][0])
-        decoded = observer.decode(precision)
-        mixture = decoded.with_noise((self.motor_noise.value / space.length) ** 2 + 1e-12)
-        code = decoded.code(features["stimulus"])
-        return Estimates(space, code, mixture, value_of(self.lapse), self.readout), status
+        decoded, shares, status = observer.tables(features["time"])
+
+        def mixture(decoded: Decoded) -> Mixture:
+            return decoded.with_noise((self.motor_noise.value / space.length) ** 2 + 1e-12)
+
+        if shares is None:
+            code, parts = decoded.code, mixture(decoded)
+        else:
+            code, parts = observer.encoding.code(), jax.vmap(mixture, out_axes=-2)(decoded)
+        lapse = value_of(self.lapse)
+        return Estimates(
+            space, code(features["stimulus"]), parts, shares, lapse, self.readout
+        ), status
 
     def curves(self) -> Curves:
         return observer_curves(self.observer)

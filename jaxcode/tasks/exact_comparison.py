@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -22,27 +23,45 @@ from jaxcode.tasks.comparison import Decision
 from jaxcode.tasks.task import AbstractTask, Batching, Curves
 
 Pair = Float[Array, "2 trial"]
+NODES = 4
 
 
 class ExactComparison(AbstractTask):
-    """A single option is judged against a criterion."""
+    """A single option is judged against a criterion. `alike` options have one precision."""
 
     observers: tuple[Observer, ...]
     decision: Decision
     options: tuple[str, ...] = eqx.field(static=True)
+    alike: bool = eqx.field(static=True)
 
-    shared_inputs: ClassVar[tuple[str, ...]] = ("time", "context")
-
-    def __init__(self, observer: Observer, decision: Decision, options: Sequence[str]):
-        self.decision, self.options = decision, tuple(options)
+    def __init__(
+        self, observer: Observer, decision: Decision, options: Sequence[str], alike: bool = False
+    ):
+        self.decision, self.options, self.alike = decision, tuple(options), alike
         self.observers = tuple(
             map_parameters(lambda p, option=option: p.replace(option=option), observer)
             for option in range(len(options))
         )
 
     @property
+    def shared_inputs(self) -> tuple[str, ...]:
+        return self.observers[0].shared_inputs
+
+    @property
+    def trial_parameters(self) -> tuple[str, ...]:
+        return self.observers[0].trial_parameters
+
+    @property
     def batching(self) -> Batching:
-        return Batching.tabulated(self.observers[0].encoding.grid)
+        batching = Batching.tabulated(self.observers[0].encoding.grid)
+        tables = max(1, self.observers[0].nodes) ** (1 if self.alike else len(self.observers))
+        return batching._replace(at_once=batching.at_once // tables, cost=tables)
+
+    def interpolated(self, trials: Trials, options_differ: bool) -> Self:
+        alike = not (options_differ or np.ptp(self.inputs_of(trials)["time"], axis=0).any())
+        return type(self)(
+            self.observers[0].interpolating(NODES), self.decision, self.options, alike
+        )
 
     def check(self, trials: Trials) -> None:
         space = self.observers[0].space
@@ -63,16 +82,32 @@ class ExactComparison(AbstractTask):
         return eqx.tree_at(lambda task: task.observers, self, finer)
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Binary, Array]:
-        decoded, status = [], jnp.array(0)
-        for observer, time in zip(self.observers, features["time"], strict=True):
-            precision, own = observer.precision(time[0])
-            decoded.append(observer.in_context(features["context"][0]).decode(precision))
-            status = jnp.maximum(status, own)
+        pairs = zip(self.observers, features["time"], strict=True)
+        tables = [
+            observer.in_context(features["context"][0]).tables(time) for observer, time in pairs
+        ]
+        decoded, shares, status = zip(*tables, strict=True)
+
+        def log_odds(*decoded: Decoded) -> Float[Array, " trial"]:
+            return jnp.diff(self._log_probs(list(decoded), features), axis=0)[0]
+
+        if shares[0] is None:
+            log_probs = self._log_probs(list(decoded), features)
+        else:
+            if self.alike or len(decoded) == 1:
+                odds = jnp.einsum("nt,tn->t", jax.vmap(log_odds)(*decoded), shares[0])
+            else:
+                at_nodes = jax.vmap(jax.vmap(log_odds, (None, 0)), (0, None))(*decoded)
+                odds = jnp.einsum("mnt,tm,tn->t", at_nodes, *shares)
+            log_probs = jax.nn.log_sigmoid(jnp.stack([-odds, odds]))
+        return Binary(log_probs, lapse=value_of(self.decision.lapse)), jnp.stack(status).max()
+
+    def _log_probs(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         log_probs = self._one_item_each(decoded, features)
-        if len(features["items"]) > len(decoded):
-            several = jnp.abs(features["side"]).sum(0) > len(decoded)
-            log_probs = jnp.where(several, self._several_items(decoded, features), log_probs)
-        return Binary(log_probs, lapse=value_of(self.decision.lapse)), status
+        if len(features["items"]) == len(decoded):
+            return log_probs
+        several = jnp.abs(features["side"]).sum(0) > len(decoded)
+        return jnp.where(several, self._several_items(decoded, features), log_probs)
 
     def _one_item_each(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         space, decision = decoded[0].space, dataclasses.replace(self.decision, lapse=None)

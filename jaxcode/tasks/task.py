@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import equinox as eqx
 import numpy as np
@@ -23,12 +23,12 @@ def curve_label(key: str, condition: str = "") -> tuple[str, str]:
 class Responses(Protocol):
     """One distribution for each trial. NumPyro's distributions qualify."""
 
-    def log_prob(self, response: Float[Array, " trial"], /) -> Float[Array, " trial"]: ...
+    def log_prob(self, response: Float[Array, "trial *part"], /) -> Float[Array, " trial"]: ...
 
-    def sample(self, key: PRNGKeyArray, /) -> Float[Array, " trial"]: ...
+    def sample(self, key: PRNGKeyArray, /) -> Float[Array, "trial *part"]: ...
 
     @property
-    def mean(self) -> Float[Array, " trial"]: ...
+    def mean(self) -> Float[Array, "trial *part"]: ...
 
 
 class Batching(NamedTuple):
@@ -40,11 +40,19 @@ class Batching(NamedTuple):
     """The most in memory, over blocks that are computed side by side."""
     overhead: int = 32
     """What one call of `respond` costs apart from its trials."""
+    alone: int = 6
+    """What a trial costs if it has parameter values of its own."""
+    cost: float = 1.0
+    """A factor on all these costs, by which versions of one task are compared."""
 
     @classmethod
     def tabulated(cls, grid: int) -> "Batching":
         """Each trial is a row of `grid` numbers, and each call makes a square table of them."""
-        return cls(at_once=65536 // grid, overhead=3 * grid)
+        return cls(at_once=65536 // grid, overhead=3 * grid, alone=3 * grid)
+
+    def trial_by_trial(self) -> "Batching":
+        at_once = max(8, self.at_once // self.alone)
+        return Batching(min(self.largest_block, at_once), at_once, 4, cost=self.alone)
 
 
 class AbstractTask(eqx.Module):
@@ -53,8 +61,19 @@ class AbstractTask(eqx.Module):
     Its leaves are arrays or numbers; anything else belongs in a static field.
     """
 
-    shared_inputs: ClassVar[tuple[str, ...]] = ()
-    """Inputs that are the same on all the trials that `respond` sees at once."""
+    @property
+    def shared_inputs(self) -> tuple[str, ...]:
+        """Inputs that are the same on all the trials that `respond` sees at once."""
+        return ()
+
+    @property
+    def trial_parameters(self) -> tuple[str, ...]:
+        """The parameters for which `respond` can take a value for each trial."""
+        return ()
+
+    def interpolated(self, trials: Trials, options_differ: bool) -> Self | None:
+        """A version with more `trial_parameters` and fewer `shared_inputs`, if there is one."""
+        return None
 
     @property
     def batching(self) -> Batching:
@@ -77,7 +96,7 @@ class AbstractTask(eqx.Module):
         return None
 
     def coarsened(self) -> Self | None:
-        """A cheaper version that is nearly right, to guide the sampler's paths."""
+        """A cheaper version that is nearly right, as the sampler's surrogate."""
         return None
 
     def average(self, means: Iterable[np.ndarray]) -> Float[np.ndarray, " trial"]:

@@ -1,0 +1,1 @@
+"""Folds, leave-one-out scores and group selection."""

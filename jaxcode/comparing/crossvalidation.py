@@ -1,0 +1,156 @@
+"""Held-out log-likelihoods. A fold is a set of weights, so all folds share one compilation."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxcode.data.trials import Trials, require_trials
+from jaxcode.effects.coefficients import rows_in
+from jaxcode.effects.predictors import By, Formulas, predictors_for
+from jaxcode.errors import InputError
+from jaxcode.fitting.fitter import Fitter, Solution
+from jaxcode.fitting.jobs import Job, Optimum, solve
+from jaxcode.fitting.starts import best_optima
+from jaxcode.likelihood.bound import BoundModel
+from jaxcode.models.model import Model, as_model
+from jaxcode.progress import track
+from jaxcode.tasks.task import AbstractTask
+
+TOLERANCE = 1e-7
+STEEPEST = 0.1
+STARTS = 4
+MOST_FOLDS = 1000
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """`pointwise` is each trial's log-likelihood under the fit that left its fold out."""
+
+    trials: Trials
+    fold: Int[np.ndarray, " trial"]
+    pointwise: Float[np.ndarray, " trial"]
+    orders: list[dict[str, Any]]
+    points: list[Float[np.ndarray, " coefficient"]]
+    unconverged: int
+
+    @property
+    def score(self) -> float:
+        return float(self.pointwise.sum())
+
+    @property
+    def by_subject(self) -> pd.Series:
+        return self.trials.totals(pd.Series(self.pointwise))
+
+    def __repr__(self) -> str:
+        failed = f"; {self.unconverged} fits have not converged" if self.unconverged else ""
+        return f"Held-out log-likelihood {self.score:,.2f} over {len(self.orders)} folds{failed}"
+
+
+def cross_validate(
+    model: Model | AbstractTask,
+    trials: Trials,
+    by: By = None,
+    *,
+    formulas: Formulas = None,
+    folds: int = 10,
+    hold_out: Literal["trials", "subjects"] = "trials",
+    per_subject: bool = True,
+    priors: bool = True,
+    choose_orders: bool = False,
+    seed: int = 0,
+) -> CrossValidation:
+    """Hold out every `folds`-th trial of each subject, or whole subjects from a pooled fit.
+
+    Orders left open take the model's defaults, or with `choose_orders` are chosen by BIC from
+    each fold's training trials. Subjects' fits start from the fold's pooled training fit.
+    """
+    model, fold = as_model(model), assign_folds(trials, folds, hold_out)
+    predictors = predictors_for(model, trials, by, formulas)
+    fitter = Fitter(trials, predictors, False, priors, STARTS, seed)
+    if not (per_subject := per_subject and hold_out == "trials" and len(trials.subjects) > 1):
+        predictors.refuse_bars("Fit the folds for each subject, or compare posteriors")
+    numbers = range(fold.max() + 1)
+    if choose_orders and model.open_orders:
+        training = [
+            dataclasses.replace(fitter, trials=trials[fold != k], starts=8) for k in numbers
+        ]
+        chosen = [each.choose_orders(model).model for each in training]
+    else:
+        chosen = [model.with_default_orders(trials)] * len(numbers)
+    alike = defaultdict(list)
+    for k, each in enumerate(chosen):
+        alike[tuple(each.orders.items())].append(k)
+
+    pointwise, points, unconverged = np.zeros(len(trials)), {}, 0
+    for ks in alike.values():
+        bound, optima = _fit_folds(fitter, chosen[ks[0]], [fold != k for k in ks], per_subject)
+        for k, ends in zip(ks, optima, strict=True):
+            fitted = np.stack([optimum.point for optimum in ends])
+            pointwise[fold == k] = bound.pointwise(bound.estimates(fitted))[fold == k]
+            points[k] = bound.gather(fitted)
+            unconverged += sum(not (np.isfinite(o.loss) and o.steepness < STEEPEST) for o in ends)
+    pointwise = np.where(np.isnan(pointwise), -np.inf, pointwise)
+    orders = [each.orders for each in chosen]
+    return CrossValidation(
+        trials, fold, pointwise, orders, [points[k] for k in numbers], unconverged
+    )
+
+
+def assign_folds(trials: Trials, folds: int, hold_out: str) -> Int[np.ndarray, " trial"]:
+    subject = require_trials(trials).subject_index
+    if hold_out not in ("trials", "subjects") or not 2 <= folds <= MOST_FOLDS:
+        raise InputError(f"Hold out 'trials' or 'subjects', in 2 to {MOST_FOLDS:,} folds.")
+    turn = subject if hold_out == "subjects" else pd.Series(subject).groupby(subject).cumcount()
+    if not np.any(turn):
+        raise InputError(f"There are too few {hold_out} to hold any out.")
+    return np.asarray(turn) % folds
+
+
+def _fit_folds(
+    fitter: Fitter, model: Model, training: Sequence[np.ndarray], per_subject: bool
+) -> tuple[BoundModel, list[list[Optimum]]]:
+    # The pooled fits are only starts, and the priors keep those sensible.
+    pooling = dataclasses.replace(fitter, penalised=fitter.penalised or per_subject)
+    pooled = pooling.bind(model)
+    optima = best_optima(pooled, training, STARTS, fitter.seed, fitter.optimiser, 1, TOLERANCE)
+    refined, _ = pooling.refine(Solution(model, pooled, optima[0].point[None]), refit=False)
+    if not per_subject and refined.bound is pooled:
+        return pooled, [[optimum] for optimum in optima]
+    bound = dataclasses.replace(fitter, per_subject=per_subject).bind(refined.model)
+    jobs = fold_jobs(bound, training, [spread_out(pooled, o.point, bound) for o in optima])
+    solved, count = solve(bound, jobs, TOLERANCE, fitter.optimiser), len(training)
+    return bound, [solved[k::count] for k in range(count)]
+
+
+def spread_out(pooled: BoundModel, point: np.ndarray, bound: BoundModel) -> np.ndarray:
+    """A pooled fit's coordinates, given to every unit of another bound."""
+    return bound.scatter(point[rows_in(pooled.coefficients.table, bound.coefficients.table)])
+
+
+def fold_jobs(
+    bound: BoundModel, training: Sequence[np.ndarray], starts: Sequence[np.ndarray]
+) -> list[Job]:
+    """A subject's folds are neighbours, so that fits of like length share a batch."""
+    weights = [bound.blocks.weights(rows) for rows in training]
+    return [
+        Job(unit, fold, start[unit])
+        for unit in range(len(bound.coefficients.sizes))
+        for fold, start in zip(weights, starts, strict=True)
+    ]
+
+
+def tune(
+    model: Model, trials: Trials, setting: str, values: Sequence[Any], by: By = None, **options: Any
+) -> tuple[Model, pd.DataFrame]:
+    """The model with the value of a setting that predicts held-out trials best, and all scores."""
+    models = [model.rebuild(**{setting: value}) for value in values]
+    scores = [
+        cross_validate(each, trials, by, **{"per_subject": False, **options}).score
+        for each in track(models, f"Tuning {setting}", len(models))
+    ]
+    return models[int(np.argmax(scores))], pd.DataFrame({setting: values, "held_out": scores})

@@ -1,0 +1,57 @@
+"""Leave-one-trial-out cross-validation by Pareto-smoothed importance sampling."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float
+
+from jaxcode.errors import InputError
+from jaxcode.numerics.pareto import leave_one_out
+from jaxcode.progress import track
+from jaxcode.results.posterior import Posterior
+
+WORST_K = 0.7
+MOST_POINTWISE = 500_000_000
+
+
+def _chunks(posterior: Posterior, draws: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    bound, estimates = posterior.bind(posterior.trials, draws)
+    return track(
+        bound.pointwise_by_block(estimates), "Pointwise log-likelihoods", len(bound.blocks.cell)
+    )
+
+
+def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
+    """Each trial's expected log predictive density. One with `pareto_k` above 0.7 is unreliable."""
+    if draws < 10:
+        raise InputError("Leave-one-out scores need at least ten draws.")
+    table: Float[np.ndarray, "trial 2"] = np.empty((len(posterior.trials), 2))
+    for rows, pointwise in _chunks(posterior, draws):
+        table[rows] = np.column_stack(leave_one_out(np.ascontiguousarray(pointwise)))
+    return pd.DataFrame(table, columns=["elpd", "pareto_k"])
+
+
+def loo_warnings(table: pd.DataFrame) -> list[str]:
+    bad = int((~(table["pareto_k"] <= WORST_K)).sum())
+    return [f"{bad} trials have a Pareto k above {WORST_K}, so LOO is unreliable."] * bool(bad)
+
+
+def with_log_likelihood(posterior: Posterior) -> xr.DataTree:
+    """The tree with ArviZ's `log_likelihood` group, which has a number for each draw and trial."""
+    if len(posterior.draws) * len(posterior.trials) > MOST_POINTWISE:
+        raise InputError(
+            f"These draws and trials make more than the limit of {MOST_POINTWISE:,} "
+            "log-likelihoods. loo() and compare() need no such table."
+        )
+    values = np.empty((len(posterior.draws), len(posterior.trials)))
+    for rows, pointwise in _chunks(posterior, len(values)):
+        values[:, rows] = pointwise.T
+    tree, values = (
+        posterior.tree.copy(),
+        values.reshape(posterior.checks["chains"], -1, len(values.T)),
+    )
+    coords = {name: tree["posterior"][name] for name in ("chain", "draw")}
+    tree["log_likelihood"] = xr.Dataset({"response": (("chain", "draw", "trial"), values)}, coords)
+    return tree

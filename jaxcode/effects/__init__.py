@@ -1,0 +1,1 @@
+"""How parameters follow the columns of a file, and how subjects differ."""

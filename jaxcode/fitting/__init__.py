@@ -1,0 +1,1 @@
+"""Starts, the optimiser and standard errors."""

@@ -1,0 +1,127 @@
+"""`fit`: maximum likelihood, or the posterior mode under the model's weak priors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import optax
+import pandas as pd
+
+from jaxcode.data.trials import Trials
+from jaxcode.effects.predictors import By, Formulas, predictors_for
+from jaxcode.fitting.estimates import tabulate
+from jaxcode.fitting.fitter import ByUnit, Fitter, Solution
+from jaxcode.fitting.optimise import Optimiser
+from jaxcode.fitting.verdicts import judge
+from jaxcode.likelihood.grids import COARSE_GRID
+from jaxcode.models.model import Model, as_model
+from jaxcode.progress import working
+from jaxcode.results.fit import Fit
+from jaxcode.runtime import provenance
+from jaxcode.tasks.task import AbstractTask
+
+NO_POPULATION = "Use sample, or fit each subject apart with --per-subject"
+
+
+def fit(
+    model: Model | AbstractTask,
+    trials: Trials,
+    by: By = None,
+    *,
+    formulas: Formulas = None,
+    per_subject: bool = False,
+    priors: bool = False,
+    starts: int = 8,
+    seed: int = 0,
+    optimiser: optax.GradientTransformation | None = None,
+    max_steps: int = 5000,
+) -> Fit:
+    """Fit a model to everyone's trials together, or to each subject's.
+
+    Args:
+        model: A named model, or a task of your own.
+        trials: From `read_trials`.
+        by: `"prior"` splits the model's main parameters by that column, and `"noise:prior"`
+            splits one. A list gives several rules.
+        formulas: One text such as `"noise ~ log(contrast)"`, or a list of them.
+        per_subject: Fit each subject apart.
+        priors: Add the model's weak priors to the likelihood.
+        starts: The starts in each round. More rounds follow when they disagree.
+        seed: For the starts.
+        optimiser: Any Optax optimiser, in place of L-BFGS.
+        max_steps: The most evaluations from each start.
+
+    Returns:
+        A `Fit`. Read `converged` and `warnings` before its `parameters`.
+
+    Example:
+        >>> trials = jc.analysis.averaging_experiment(subjects=6)
+        >>> fit = jc.fit(jc.models.constant(trials.range), trials, formulas="noise ~ prior")
+        >>> list(fit.parameters["term"])
+        ['Intercept', 'prior[uniform]', 'prior[upward]']
+    """
+    model = as_model(model)
+    predictors = predictors_for(model, trials, by, formulas)
+    fitter = Fitter(
+        trials, predictors, per_subject, priors, starts, seed, Optimiser(optimiser, max_steps)
+    )
+    if not per_subject:
+        predictors.refuse_bars(NO_POPULATION)
+        trials.require_one_direction()
+    with working(f"Fitting {model.title}"):
+        return conclude(*fitter.run(model), seed, list(model.open_orders))
+
+
+def conclude(
+    solution: Solution,
+    fine_enough: ByUnit,
+    seed: int,
+    chosen_orders: Sequence[str],
+    with_curves: bool = True,
+) -> Fit:
+    """Check an optimum and measure its uncertainty."""
+    model, bound, points, _ = solution
+    coefficients, curvature = bound.coefficients, bound.curvature(points)
+    verdicts = judge(bound, points, curvature)
+    for unit in np.flatnonzero(~fine_enough):
+        notes = [COARSE_GRID] * verdicts[unit].converged + verdicts[unit].notes
+        verdicts[unit] = verdicts[unit]._replace(converged=False, notes=notes)
+    parameters, covariances, curves = tabulate(bound, points, verdicts, with_curves)
+
+    log_likelihood = np.bincount(coefficients.unit_of_trial, curvature.pointwise)
+    units = pd.DataFrame(
+        {
+            "subject": bound.trials.subjects if bound.per_subject else [""],
+            "n_trials": np.bincount(coefficients.unit_of_trial, bound.trials.weight).astype(int),
+            "n_parameters": coefficients.sizes,
+            "log_likelihood": log_likelihood,
+            "bic": coefficients.charges - 2 * log_likelihood,
+            "converged": [verdict.converged for verdict in verdicts],
+            "notes": [" ".join(verdict.notes) for verdict in verdicts],
+        }
+    )
+    return Fit(
+        model=model,
+        name=model.title,
+        trials=bound.trials,
+        predictors=bound.predictors,
+        parameters=parameters,
+        curves=curves,
+        pointwise=curvature.pointwise,
+        converged=bool(units["converged"].all()),
+        warnings=tuple(_subject_warnings(units) if bound.per_subject else verdicts[0].notes),
+        seed=seed,
+        provenance=provenance(),
+        per_subject=bound.per_subject,
+        penalised=bound.penalised,
+        chosen_orders=chosen_orders,
+        units=units,
+        covariances=covariances,
+    )
+
+
+def _subject_warnings(units: pd.DataFrame) -> list[str]:
+    failures = int((~units["converged"]).sum())
+    noted = units[units["notes"] != ""].sort_values("converged", kind="stable")
+    return [f"{failures} of {len(units)} subjects' fits have not converged."] * bool(failures) + [
+        f"Subject {subject}: {notes}" for subject, notes in noted[["subject", "notes"]].to_numpy()
+    ]

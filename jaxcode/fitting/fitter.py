@@ -1,0 +1,160 @@
+"""The search over starts, polynomial orders and grids that comes before any result."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxcode.data.trials import Trials
+from jaxcode.effects.predictors import Predictors
+from jaxcode.errors import InputError, TooFlexibleError
+from jaxcode.fitting.jobs import Job, Optimum, solve
+from jaxcode.fitting.optimise import Optimiser
+from jaxcode.fitting.starts import FINE, ROUGH, ROUNDS, best_optima
+from jaxcode.likelihood import grids
+from jaxcode.likelihood.bound import BoundModel, Points
+from jaxcode.models.model import Model
+from jaxcode.progress import track
+
+GRID_ERROR_A_TRIAL = 1e-5
+# A larger order need not quite contain a smaller one, as noise is positive only at the nodes.
+CEILING_SLACK = 3.0
+RUNAWAY = 12.0
+ByUnit = Bool[np.ndarray, " unit"]
+
+
+class Solution(NamedTuple):
+    model: Model
+    bound: BoundModel
+    points: Points
+    log_likelihood: float = np.nan
+
+    @property
+    def bic(self) -> float:
+        return self.bound.coefficients.charges.sum() - 2 * self.log_likelihood
+
+    def finer(self) -> "Solution | None":
+        bound = self.bound.finer()
+        return bound and self._replace(model=self.model.refined(), bound=bound)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitter:
+    trials: Trials
+    predictors: Predictors
+    per_subject: bool = False
+    penalised: bool = False
+    starts: int = 8
+    seed: int = 0
+    optimiser: Optimiser = dataclasses.field(default_factory=Optimiser)
+    merge: bool = True
+
+    def __post_init__(self) -> None:
+        if self.starts < 1 or self.seed < 0:
+            raise InputError("A fit needs at least one start, and a seed that is not negative.")
+
+    def bind(self, model: Model) -> BoundModel:
+        options = (self.predictors, self.per_subject, self.penalised, self.merge)
+        bound = BoundModel(model.task.adapt(self.trials), self.trials, *options)
+        if self.predictors.formulas and not self.penalised:
+            bound.coefficients.require_distinct()
+        return bound
+
+    def run(self, model: Model) -> tuple[Solution, ByUnit]:
+        """The best solution, and whether its grid is fine enough for each unit."""
+        return self.refine(self.polish(self.start(model)))
+
+    def start(self, model: Model) -> Solution:
+        return self.choose_orders(model) if model.open_orders else self.explore(model)
+
+    def explore(
+        self, model: Model, bound: BoundModel | None = None, rounds: int = ROUNDS
+    ) -> Solution:
+        bound, everything = bound or self.bind(model), [np.ones(len(self.trials), bool)]
+        optima = best_optima(
+            bound, everything, self.starts, self.seed, self.optimiser, rounds, ROUGH
+        )
+        return _solution(model, bound, optima)
+
+    def polish(self, rough: Solution) -> Solution:
+        weights = rough.bound.blocks.weights()
+        jobs = [Job(unit, weights, point) for unit, point in enumerate(rough.points)]
+        return _solution(rough.model, rough.bound, solve(rough.bound, jobs, FINE, self.optimiser))
+
+    def refine(self, solution: Solution, refit: bool = True) -> tuple[Solution, ByUnit]:
+        """Double the grid until doing so again leaves the log-likelihood as it is."""
+        fine_enough = np.ones(len(solution.points), bool)
+
+        def agree(coarse: Solution, fine: Solution) -> bool:
+            unit, estimates = (
+                coarse.bound.coefficients.unit_of_trial,
+                coarse.bound.estimates(coarse.points),
+            )
+            with np.errstate(invalid="ignore"):
+                change = fine.bound.pointwise(estimates) - coarse.bound.pointwise(estimates)
+            errors = np.bincount(unit, np.where(np.isfinite(change), change, 0))
+            # No grid is fine enough for a parameter that runs away.
+            counts, sound = np.bincount(unit, self.trials.weight), ~_runs_away(coarse)
+            settled = bool(_negligible(errors[sound].sum(), counts[sound].sum()))
+            fine_enough[:] = _negligible(errors, counts) | (settled & sound)
+            return settled
+
+        move, done = self.polish if refit else lambda finer: finer, solution.model.refinements
+        return grids.refine(solution, Solution.finer, agree, move, done)[0], fine_enough
+
+    def choose_orders(self, model: Model) -> Solution:
+        """The orders with the lowest BIC.
+
+        No order fits much better than the largest, so those that would lose even then are skipped.
+        """
+        orders = model.open_orders
+        model = model.sharing(max(order.candidates[-1] for order in orders.values()))
+        every = itertools.product(*(order.candidates for order in orders.values()))
+        feasible = (values for values in every if max(values) <= len(self.trials.distinct[0]))
+        if not (sizes := sorted(feasible, key=sum)):
+            raise TooFlexibleError(f"The stimuli take too few values for '{model.name}'.")
+
+        def sized(values: tuple[int, ...]) -> Model:
+            try:
+                return model.rebuild(**dict(zip(orders, values, strict=True)))
+            except InputError as error:
+                raise InputError(f"{error} Give the number of nodes to name one.") from error
+
+        largest = sized(sizes.pop())
+        # The largest order is the slowest to fit and seldom wins, so it gets one round at first.
+        best = top = self.explore(largest, rounds=1)
+        ceiling, least = top.log_likelihood + CEILING_SLACK, 0
+        for values in track(sizes, f"Choosing orders for {model.name}", len(sizes)):
+            size, bound = sum(values), self.bind(candidate := sized(values))
+            if size > least and bound.coefficients.charges.sum() - 2 * ceiling > best.bic:
+                break
+            solution = self.explore(candidate, bound)
+            if solution.log_likelihood > ceiling:
+                # The largest order stopped at a local optimum, and so bounds nothing.
+                ceiling = np.inf
+            if solution.bic < best.bic:
+                best, least = solution, size + (len(orders) == 1)
+        if best is top or np.isinf(ceiling):
+            best = min(best, self.explore(largest, top.bound), key=lambda each: each.bic)
+        return best
+
+
+def _negligible(error: Float[np.ndarray, "..."], trials: Float[np.ndarray, "..."]) -> np.ndarray:
+    return np.abs(error) < GRID_ERROR_A_TRIAL * np.maximum(trials, 200)
+
+
+def _runs_away(solution: Solution) -> ByUnit:
+    """The units that have a parameter far on its way to a limit that is no sound model."""
+    bound, column = solution.bound, solution.bound.coefficients.column
+    coordinates = bound.gather(solution.points)
+    endless = np.isinf(np.where(coordinates > 0, column("high"), column("low")))
+    far = endless & (column("limit") == "") & (np.abs(coordinates) > RUNAWAY)
+    return bound.scatter(far).sum(1) > 0
+
+
+def _solution(model: Model, bound: BoundModel, optima: Sequence[Optimum]) -> Solution:
+    points = np.stack([optimum.point for optimum in optima])
+    return Solution(model, bound, points, sum(float(o.log_likelihoods.sum()) for o in optima))

@@ -1,1 +1,0 @@
-"""Fitting, prediction and results. Nothing here knows which task it serves."""

@@ -1,1 +1,0 @@
-"""Hierarchical posteriors, by NUTS."""

@@ -1,0 +1,135 @@
+"""Trials packed into blocks of one size, each from one group, so that memory follows the trials."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, PyTree
+
+from jaxcode.data.trials import Trials
+from jaxcode.effects.coefficients import Coefficients
+from jaxcode.execution.devices import batch_factor
+from jaxcode.likelihood.grouping import Grouping, block_size
+from jaxcode.likelihood.linked import Inputs
+from jaxcode.tasks.task import AbstractTask, Batching
+
+Included = Bool[np.ndarray, " trial"] | slice
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """`place` is each trial's position among the flattened blocks, and `rows` the reverse.
+
+    A row of counts has two outcomes, side by side, and any other trial has one. Spare places
+    repeat a real trial and get no weight, so they cannot produce a NaN.
+    """
+
+    inputs: Inputs
+    response: Float[np.ndarray, "block place *part"]
+    cell: Int[np.ndarray, " block"]
+    rows: Int[np.ndarray, "block place"]
+    place: Int[np.ndarray, "outcome trial"]
+    count: Float[np.ndarray, "outcome trial"]
+
+    @property
+    def size(self) -> int:
+        return self.rows.shape[1]
+
+    def weights(self, included: Included = slice(None)) -> Float[np.ndarray, "block place"]:
+        """How many of the included trials each place stands for."""
+        place, count = self.place[:, included].ravel(), self.count[:, included].ravel()
+        return np.bincount(place, count, self.rows.size).reshape(self.rows.shape)
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        """Values by block and place, back in the trials' order."""
+        return np.asarray(packed)[np.divmod(self.place[0], self.size)]
+
+    def total(self, packed: np.ndarray) -> np.ndarray:
+        """The same for values that add up over a trial's outcomes, as log-likelihoods do."""
+        return total(np.asarray(packed)[np.divmod(self.place, self.size)], self.count)
+
+    def with_response(self, trials: Trials) -> "Blocks":
+        """For other responses to the same trials, which were packed without merging."""
+        response, count = trials.outcomes
+        packed = self.response if trials.counted else response[0][self.rows]
+        return dataclasses.replace(self, response=packed, count=count)
+
+
+def total(values: Float[np.ndarray, "outcome trial ..."], count: np.ndarray) -> np.ndarray:
+    count = count.reshape(count.shape + (1,) * (values.ndim - 2))
+    return np.sum(count * np.where(count > 0, values, 0), axis=0)
+
+
+def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: bool) -> Blocks:
+    """With `merge`, identical trials of a group share a place and are computed once."""
+    response, count = trials.outcomes
+    kind = trials.kind if merge and not grouping.trial_by_trial else np.arange(len(trials))
+    # Trials that share a group and a rank differ in nothing but their kind.
+    stage = np.unique(grouping.group * len(trials) + grouping.rank, return_inverse=True)[1]
+    _, examples, inverse = np.unique(
+        stage * len(trials) + kind, return_index=True, return_inverse=True
+    )
+    examples = np.repeat(examples, len(count))
+    group = grouping.group[examples]
+    counts = np.bincount(group)
+    size = block_size(counts, grouping.batching)[0]
+    blocks = -(-counts // size)
+    first_example, first_block = np.cumsum(counts) - counts, np.cumsum(blocks) - blocks
+    place = first_block[group] * size + np.arange(len(group)) - first_example[group]
+    group_of_block = np.repeat(np.arange(len(counts)), blocks)
+    spare = whole_steps(len(group_of_block), size, grouping.batching) - len(group_of_block)
+    group_of_block = np.pad(group_of_block, (0, spare), mode="edge")
+    rows = np.repeat(examples[(first_example + counts - 1)[group_of_block]], size)
+    rows[place] = examples
+    rows = rows.reshape(-1, size)
+
+    raw = by_block(grouping.task.inputs_of(trials), rows)
+    features = jax.device_get(_prepare(grouping.task, raw, grouping.trial_by_trial))
+    pairs = zip(coefficients.effects, grouping.by_trial, strict=True)
+    designs = [effect.matrix[rows if by_trial else rows[:, 0]] for effect, by_trial in pairs]
+    return Blocks(
+        Inputs(features, designs),
+        response[np.arange(size) % len(count), rows],
+        coefficients.cells.of_trial[rows[:, 0]],
+        rows,
+        place.reshape(-1, len(count))[inverse].T,
+        count,
+    )
+
+
+def by_block(inputs: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: np.moveaxis(x[..., rows], -2, 0) for name, x in inputs.items()}
+
+
+def prepare(task: AbstractTask, inputs: Mapping[str, jax.Array], trial_by_trial: bool) -> PyTree:
+    if not trial_by_trial:
+        return task.prepare(inputs)
+    return jax.vmap(task.prepare, -2)({name: x[..., None] for name, x in inputs.items()})
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _prepare(task: AbstractTask, inputs: dict[str, jax.Array], trial_by_trial: bool) -> PyTree:
+    return jax.lax.map(lambda block: prepare(task, block, trial_by_trial), inputs)
+
+
+def _width(count: int, size: int, batching: Batching) -> int:
+    fitting = batching.at_once * batch_factor() // (size + batching.overhead)
+    return math.ceil(count / math.ceil(count / max(1, fitting)))
+
+
+def whole_steps(count: int, size: int, batching: Batching) -> int:
+    """A count of blocks, rounded up so that `map_blocks` has no remainder to compile."""
+    width = _width(count, size, batching)
+    return width * math.ceil(count / width)
+
+
+def map_blocks(function: Callable, blocks: PyTree, size: int, batching: Batching) -> PyTree:
+    """`vmap` over blocks, in steps small enough to bound the memory."""
+    count = len(jax.tree.leaves(blocks)[0])
+    width = _width(count, size, batching)
+    if width == count:
+        return jax.vmap(function)(blocks)
+    return jax.lax.map(function, blocks, batch_size=width if width > 1 else None)

@@ -1,0 +1,303 @@
+"""`BoundModel`: a task joined to trials and predictors, as functions of its coefficients."""
+
+import copy
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxcode.data.trials import Trials
+from jaxcode.effects.coefficients import KEY, Coefficients, Coordinates, Estimates
+from jaxcode.effects.predictors import Predictors
+from jaxcode.likelihood import programs
+from jaxcode.likelihood.blocks import Blocks, by_block, pack, total
+from jaxcode.likelihood.grouping import Grouping, choose_grouping
+from jaxcode.likelihood.linked import LinkedTask, log_likelihood
+from jaxcode.likelihood.objective import Objective
+from jaxcode.numerics.status import require_solved
+from jaxcode.tasks.task import AbstractTask, Curves
+
+Points = Float[np.ndarray, "unit position"]
+"""Each unit's coordinates, padded to one width."""
+ByTrial = Float[np.ndarray, "trial *part"]
+SETS_A_SOLVE = 20
+
+
+class Curvature(NamedTuple):
+    """`gradient` and `hessian` are the loss's. `information` sums the trials' squared scores."""
+
+    pointwise: Float[np.ndarray, " trial"]
+    status: Int[np.ndarray, " trial"]
+    subject_scores: Float[np.ndarray, "subject position"]
+    information: Float[np.ndarray, "unit position position"]
+    gradient: Points
+    hessian: Float[np.ndarray, "unit position position"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BoundModel:
+    """A `penalised` loss includes the priors. With `merge`, identical trials are computed once."""
+
+    task: AbstractTask
+    trials: Trials
+    predictors: Predictors = dataclasses.field(default_factory=Predictors)
+    per_subject: bool = False
+    penalised: bool = False
+    merge: bool = True
+
+    @functools.cached_property
+    def coefficients(self) -> Coefficients:
+        return Coefficients(self.task, self.trials, self.predictors, self.per_subject)
+
+    @functools.cached_property
+    def _grouping(self) -> Grouping:
+        self.task.check(self.trials)
+        return choose_grouping(self.task, self.trials, self.coefficients)
+
+    @functools.cached_property
+    def blocks(self) -> Blocks:
+        return pack(self._grouping, self.trials, self.coefficients, self.merge)
+
+    @functools.cached_property
+    def linked(self) -> LinkedTask:
+        task, batching, _, trial_by_trial, *_ = self._grouping
+        return LinkedTask(task, self.coefficients.effects, batching, trial_by_trial)
+
+    @functools.cached_property
+    def linked_alone(self) -> LinkedTask:
+        """For curves and the like, which need no trials."""
+        return LinkedTask(self.task, self.coefficients.effects, self.task.batching)
+
+    @property
+    def interpolates(self) -> bool:
+        return self._grouping.task is not self.task
+
+    def with_task(self, task: AbstractTask, **changes: bool) -> Self:
+        """The same coefficients, for the task at another resolution."""
+        other = dataclasses.replace(self, task=task, **changes)
+        vars(other)["coefficients"] = self.coefficients
+        return other
+
+    def finer(self) -> Self | None:
+        return (task := self.task.refined()) and self.with_task(task)
+
+    def with_response(self, response: ByTrial) -> Self:
+        """The same packing, which must not have merged any trials, for other responses."""
+        other, trials = copy.copy(self), dataclasses.replace(self.trials, response=response)
+        vars(other).update(trials=trials, blocks=self.blocks.with_response(trials))
+        return other
+
+    # Estimates, as they are reported.
+
+    def _entries(self, estimates: Estimates) -> Float[np.ndarray, "block entry"]:
+        return self.coefficients.by_cell(estimates)[self.blocks.cell]
+
+    def pointwise(self, estimates: Estimates) -> Float[np.ndarray, " trial"]:
+        """Each trial's log-likelihood, which is -inf where a solve failed."""
+        data = (self._entries(estimates), self.blocks.inputs, self.blocks.response)
+        values, status = jax.device_get(programs.read(log_likelihood, self.linked, *data))
+        return self.blocks.total(np.where(status == 0, values, -np.inf))
+
+    def predictions(self, draws: Estimates) -> Iterator[tuple[ByTrial, ByTrial]]:
+        """For each draw, the trials' mean responses and log-likelihoods."""
+        data = jax.device_put((self.blocks.inputs, self.blocks.response))
+        for entries in map(self._entries, draws):
+            read = programs.mean_and_log_likelihood
+            (mean, pointwise), status = programs.read(read, self.linked, entries, *data)
+            require_solved(status)
+            yield self.blocks.unpack(mean), self.blocks.total(pointwise)
+
+    def pointwise_by_block(self, draws: Estimates) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some trials' numbers at a time, with their log-likelihoods by trial and draw."""
+        blocks, coefficients = self.blocks, self.coefficients
+        block_of_trial, place = np.divmod(blocks.place, blocks.size)
+        for block, rows in pd.Series(place[0]).groupby(block_of_trial[0]).indices.items():
+            entries = coefficients.by_cell(draws, cell=blocks.cell[block])
+            data = jax.tree.map(lambda x, block=block: x[block], (blocks.inputs, blocks.response))
+            values = np.asarray(programs.pointwise_by_draw(self.linked, entries, *data))
+            yield rows, total(values.T[place[:, rows]], blocks.count[:, rows])
+
+    def simulations(self, draws: Estimates, count: int, seed: int) -> Iterator[ByTrial]:
+        """`count` sets of responses, from each draw in turn."""
+        if self.trials.counted:
+            random, out_of = np.random.default_rng(seed), self.trials.weight
+            for mean, _ in self.predictions(draws[np.arange(count) % len(draws)]):
+                yield random.binomial(out_of.astype(int), mean.clip(0, 1)) / out_of
+            return
+        apart = self.with_task(self.task, merge=False) if self.merge else self
+        blocks, together = apart.blocks, min(count, SETS_A_SOLVE) if len(draws) == 1 else 1
+        inputs = jax.device_put(blocks.inputs)
+        for first in range(0, count, together):
+            entries, numbers = (
+                apart._entries(draws[first % len(draws)]),
+                first + np.arange(together),
+            )
+            drawn, status = programs.sample(
+                blocks.size, apart.linked, entries, inputs, seed, numbers
+            )
+            require_solved(status)
+            yield from np.moveaxis(blocks.unpack(drawn), 1, 0)[: count - first].astype(float)
+
+    def input_slopes(
+        self, estimates: Estimates, names: Sequence[str]
+    ) -> tuple[dict[str, np.ndarray], ByTrial]:
+        """The derivatives of each trial's mean response in some of its inputs, and that mean."""
+        blocks = self.blocks
+        raw = by_block(self.task.inputs_of(self.trials), blocks.rows)
+        data = (raw, blocks.inputs.designs, self._entries(estimates), blocks.response)
+        slopes, means = programs.input_slopes(self.linked, ({k: raw[k] for k in names}, *data))
+        unpacked = {k: blocks.unpack(np.moveaxis(x, -1, 1)) for k, x in slopes.items()}
+        return unpacked, blocks.unpack(means)
+
+    def task_in(self, cell: int, estimates: Estimates) -> AbstractTask:
+        """The task of one cell, with each formula at the mean of that cell's trials."""
+        coefficients = self.coefficients
+        return jax.device_get(
+            programs.task_at(
+                self.linked_alone,
+                coefficients.by_cell(estimates, cell=cell),
+                coefficients.typical_designs(cell),
+            )
+        )
+
+    def curves(self, cell: int, draws: Estimates) -> Curves:
+        entries, designs = (
+            self.coefficients.by_cell(draws, cell=cell),
+            self.coefficients.typical_designs(cell),
+        )
+        return jax.device_get(programs.curves(self.linked_alone, entries, designs))
+
+    # Coordinates, as they are fitted.
+
+    @functools.cached_property
+    def width(self) -> int:
+        """A few set widths let models with different numbers of coefficients share a program."""
+        size = max(self.coefficients.sizes.max(), 16 if self.per_subject else 64)
+        return 2 ** int(np.ceil(np.log2(size)))
+
+    def gather(self, points: Points) -> Coordinates:
+        return points[..., self.coefficients.column("unit"), self.coefficients.column("position")]
+
+    def scatter(self, coordinates: Coordinates) -> Points:
+        points = np.zeros((len(self.coefficients.sizes), self.width))
+        points[self.coefficients.column("unit"), self.coefficients.column("position")] = coordinates
+        return points
+
+    def padded(self, points: Float[np.ndarray, "unit size"]) -> Points:
+        return np.pad(points, ((0, 0), (0, self.width - points.shape[1])))
+
+    def estimates(self, points: Points) -> Estimates:
+        return self.coefficients.estimates(self.gather(points))
+
+    @functools.cached_property
+    def unit_of_block(self) -> Int[np.ndarray, " block"]:
+        return self.coefficients.cells.unit[self.blocks.cell]
+
+    @functools.cached_property
+    def position(self) -> Int[np.ndarray, "block entry"]:
+        positions = self.coefficients.by_cell(self.coefficients.column("position"), 0)
+        return positions[self.blocks.cell].astype(np.int32)
+
+    @functools.cached_property
+    def prior_share(self) -> Float[np.ndarray, "block entry"]:
+        coefficients, index = self.coefficients, self.coefficients.index[self.blocks.cell]
+        uses = np.bincount(index[index >= 0], minlength=len(coefficients))
+        shares = (coefficients.column("smoothing") | self.penalised) / uses
+        return coefficients.by_cell(shares, 0.0)[self.blocks.cell]
+
+    @functools.cached_property
+    def reach(self) -> Points:
+        """Where `leash` begins to pull. Priors make it needless."""
+        return self.scatter(np.where(self.penalised, np.inf, self.coefficients.column("reach")))
+
+    def blocks_of(self, units: Int[np.ndarray, "..."]) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's first block, and its number of blocks."""
+        first, end = (
+            np.searchsorted(self.unit_of_block, units, side) for side in ("left", "right")
+        )
+        return first, end - first
+
+    def objectives(
+        self, units: Int[np.ndarray, " job"], weights: Sequence[np.ndarray], count: int
+    ) -> Objective:
+        """One for each job, stacked, and padded with weightless repeats up to `count` blocks."""
+        first, counts = self.blocks_of(units[:, None])
+        rows, real = first + np.minimum(np.arange(count), counts - 1), np.arange(count) < counts
+        return Objective(
+            *jax.tree.map(lambda x: x[rows], (self.blocks.inputs, self.blocks.response)),
+            np.stack([each[own] for each, own in zip(weights, rows, strict=True)])
+            * real[..., None],
+            self.position[rows],
+            self.prior_share[rows] * real[..., None],
+            self.reach[units],
+        )
+
+    def joint_objective(self) -> Objective:
+        """All the units' likelihoods, as one function of their coordinates laid end to end."""
+        position = self.unit_of_block[:, None] * self.coefficients.sizes.max() + self.position
+        blocks, no_prior = self.blocks, np.zeros(position.shape)
+        data = (blocks.inputs, blocks.response, blocks.weights(), position.astype(np.int32))
+        return Objective(*jax.device_put((*data, no_prior, np.full(1, np.inf))))
+
+    def curvature(self, points: Points, second_order: bool = True) -> Curvature:
+        """Without `second_order` the gradient and the Hessian are left at zero."""
+        blocks, unit, weights = self.blocks, self.unit_of_block, self.blocks.weights()
+        data = (points[unit[:, None], self.position], blocks.inputs, blocks.response, weights)
+        derivatives = programs.derivatives(self.linked, (*data, self.prior_share), second_order)
+        pointwise, status, scores, gradient, hessian = jax.device_get(derivatives)
+        position = self.position[:, self.linked.moving]
+
+        def by_unit(by_block: np.ndarray) -> np.ndarray:
+            matrix = np.zeros((*points.shape, self.width))
+            np.add.at(
+                matrix, (unit[:, None, None], position[:, :, None], position[:, None]), by_block
+            )
+            return matrix
+
+        slopes = np.zeros(points.shape)
+        np.add.at(slopes, (unit[:, None], position), gradient)
+        subject_scores = np.zeros((len(self.trials.subjects), self.width))
+        by_trial = (self.trials.subject_index[:, None], position[blocks.place[0] // blocks.size])
+        np.add.at(subject_scores, by_trial, blocks.total(scores))
+        scores = np.where(weights[..., None] > 0, scores, 0)
+        information = by_unit((scores * weights[..., None]).mT @ scores)
+        by_trials = (blocks.total(pointwise), blocks.unpack(status))
+        return Curvature(*by_trials, subject_scores, information, slopes, by_unit(hessian))
+
+    def curve_slopes(
+        self, cell: int, points: Points
+    ) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each curve's name, x and y in one cell, and y's derivatives in its unit's coordinates."""
+        coefficients, unit = self.coefficients, self.coefficients.cells.unit[cell]
+        position = coefficients.by_cell(coefficients.column("position"), -1, cell)
+        data = (points[unit, position.clip(0)], coefficients.typical_designs(cell))
+        slopes, values = jax.device_get(programs.curve_slopes(self.linked_alone, *data))
+        for name, (x, y) in values.items():
+            yield (
+                name,
+                x,
+                y,
+                slopes[name][1] @ (position[:, None] == np.arange(coefficients.sizes[unit])),
+            )
+
+    def fingerprint(self) -> str:
+        """Changes with the data, the priors or what any part computes, whoever wrote that part."""
+        coefficients = self.coefficients
+        probe = 0.3 * np.random.default_rng(0).standard_normal(len(coefficients))
+        digest = hashlib.sha256(coefficients.table[KEY].to_csv().encode())
+        log_prior = self.linked_alone.constrain(coefficients.by_cell(probe, 0.0, 0))[1]
+        for values in (
+            self.pointwise(coefficients.estimates(probe)),
+            log_prior,
+            self.trials.response,
+        ):
+            # Single precision forgives the last digits, in which machines may differ.
+            digest.update(np.asarray(values, np.float32).tobytes())
+        digest.update("\n".join([*self.trials.subject, *self.predictors.texts]).encode())
+        return digest.hexdigest()

@@ -1,0 +1,84 @@
+"""Which trials are computed together. Every way gives the same likelihood, so the cheapest wins."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from jaxcode.data.trials import Trials
+from jaxcode.effects.coefficients import Coefficients
+from jaxcode.parameters import parameters_of
+from jaxcode.tasks.task import AbstractTask, Batching
+
+RELUCTANCE = 1.5
+"""How many times cheaper another way must be than grouping trials that share all their values."""
+
+
+class Grouping(NamedTuple):
+    """A group's trials share a cell, and the design of each effect that is not `by_trial`.
+
+    In its `rank` order a group's values change gradually, so that a block's span is narrow.
+    """
+
+    task: AbstractTask
+    batching: Batching
+    by_trial: Sequence[bool]
+    trial_by_trial: bool
+    group: Int[np.ndarray, " trial"]
+    rank: Int[np.ndarray, " trial"]
+
+
+def choose_grouping(task: AbstractTask, trials: Trials, coefficients: Coefficients) -> Grouping:
+    def cost(grouping: Grouping) -> float:
+        reluctance = RELUCTANCE if grouping.task is not task or grouping.trial_by_trial else 1
+        return reluctance * block_size(np.bincount(grouping.group), grouping.batching)[1]
+
+    return min(_groupings(task, trials, coefficients), key=cost)
+
+
+def _groupings(
+    task: AbstractTask, trials: Trials, coefficients: Coefficients
+) -> Iterator[Grouping]:
+    effects, cell, inputs = (
+        coefficients.effects,
+        coefficients.cells.of_trial,
+        task.inputs_of(trials),
+    )
+
+    def grouped(variant: AbstractTask) -> Grouping:
+        names = [parameters_of(task)[effect.parameter].name for effect in effects]
+        by_trial = [name in variant.trial_parameters for name in names]
+        shared, gradual = [cell], []
+        for name in task.shared_inputs:
+            (shared if name in variant.shared_inputs else gradual).append(inputs[name])
+        for effect, varies in zip(effects, by_trial, strict=True):
+            (gradual if varies else shared).append(effect.matrix.T)
+        return Grouping(
+            variant, variant.batching, by_trial, False, _ranks(shared), _ranks([cell, *gradual])
+        )
+
+    yield (exact := grouped(task))
+    if exact.group.max() == cell.max():
+        return
+    if variant := task.interpolated(trials, coefficients.options_differ):
+        yield grouped(variant)
+    yield Grouping(task, task.batching.trial_by_trial(), [True] * len(effects), True, cell, cell)
+
+
+def _ranks(arrays: Sequence[np.ndarray]) -> Int[np.ndarray, " trial"]:
+    """The same number for trials that are alike, in the order of their values."""
+    if len(arrays) == 1:
+        return arrays[0]
+    frame = pd.DataFrame(np.vstack([np.reshape(x, (-1, len(arrays[0]))) for x in arrays]).T)
+    return frame.groupby(list(frame)).ngroup().to_numpy()
+
+
+def block_size(counts: Int[np.ndarray, " group"], batching: Batching) -> tuple[int, float]:
+    """The multiple of 8 that packs groups of these sizes at the least cost, and that cost."""
+    fewest = -(-counts.max() // batching.largest_block)
+    blocks = np.concatenate([fewest + np.arange(8), fewest * 2 ** np.arange(3, 8)])
+    sizes = np.unique(-(-counts.max() // (8 * blocks)) * 8)
+    costs = [(-(-counts // size)).sum() * (size + batching.overhead) for size in sizes]
+    return int(sizes[np.argmin(costs)]), batching.cost * min(costs)

@@ -1,0 +1,130 @@
+"""The compiled programs that `BoundModel` runs over its blocks."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxcode.likelihood.blocks import map_blocks, prepare
+from jaxcode.likelihood.linked import Designs, Inputs, LinkedTask, log_likelihood
+from jaxcode.likelihood.objective import block_loss
+from jaxcode.tasks.task import Curves, Responses
+
+ByBlock = Float[Array, "block entry"]
+Packed = Float[Array, "block place ..."]
+
+
+def mean(responses: Responses, response: Array) -> Array:
+    return jnp.broadcast_to(responses.mean, response.shape)
+
+
+def mean_and_log_likelihood(responses: Responses, response: Array) -> tuple[Array, Array]:
+    return mean(responses, response), log_likelihood(responses, response)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def read(
+    what: Callable[[Responses, Array], PyTree],
+    task: LinkedTask,
+    estimates: ByBlock,
+    inputs: Inputs,
+    response: Packed,
+) -> tuple[PyTree, Packed]:
+    blocks = (estimates, inputs, response)
+    return map_blocks(
+        lambda block: task.read(what, *block), blocks, response.shape[1], task.batching
+    )
+
+
+@jax.jit
+def pointwise_by_draw(
+    task: LinkedTask, estimates: Float[Array, "draw entry"], inputs: Inputs, response: Array
+) -> Float[Array, "draw place"]:
+    return jax.lax.map(lambda each: task.pointwise(each, inputs, response)[0], estimates)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def sample(
+    size: int, task: LinkedTask, estimates: ByBlock, inputs: Inputs, seed: int, numbers: Array
+) -> tuple[Float[Array, "block place number *part"], Packed]:
+    """A set of responses for each of the `numbers`."""
+
+    def one(block: tuple[Array, Inputs, PRNGKeyArray]) -> tuple[Array, Array]:
+        def draw(responses: Responses, place: Array) -> Array:
+            def under(key: PRNGKeyArray) -> Array:
+                own = jax.random.fold_in(key, place[0]) if task.trial_by_trial else key
+                return responses.sample(own)
+
+            return jax.vmap(under, out_axes=1)(block[2])
+
+        return task.read(draw, *block[:2], jnp.arange(size))
+
+    def keys_of(number: Array) -> PRNGKeyArray:
+        return jax.random.split(jax.random.fold_in(jax.random.key(seed), number), len(estimates))
+
+    keys = jax.vmap(keys_of, out_axes=1)(numbers)
+    return map_blocks(one, (estimates, inputs, keys), size, task.batching)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def derivatives(task: LinkedTask, blocks: tuple, second_order: bool) -> tuple[Array, ...]:
+    """By block: log-likelihoods, statuses, scores, and the loss's gradient and Hessian."""
+
+    def one(block: tuple) -> tuple[Array, ...]:
+        coordinates, *data = block
+
+        def loss(moving: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+            return block_loss(task, coordinates.at[task.moving].set(moving), *data)
+
+        def slopes(moving: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+            if second_order:
+                gradient, (_, pointwise, status) = jax.grad(loss, has_aux=True)(moving)
+            else:
+                gradient, (_, pointwise, status) = 0 * moving, loss(moving)[1]
+            return (gradient, pointwise), (gradient, pointwise, status)
+
+        differentiate = jax.jacfwd(slopes, has_aux=True)
+        (hessian, scores), (gradient, pointwise, status) = differentiate(coordinates[task.moving])
+        return pointwise, status, scores, gradient, hessian
+
+    return jax.lax.map(one, blocks)
+
+
+@jax.jit
+def input_slopes(task: LinkedTask, blocks: tuple) -> tuple[dict[str, Packed], Packed]:
+    """The means' derivatives in some of the inputs, and the means."""
+
+    def total(
+        varied: dict[str, Array],
+        raw: Mapping[str, Array],
+        designs: Designs,
+        estimates: Array,
+        response: Array,
+    ) -> tuple[Array, Array]:
+        features = prepare(task.task, {**raw, **varied}, task.trial_by_trial)
+        means = task.read(mean, estimates, Inputs(features, designs), response)[0]
+        # Of a response with several parts, the first is followed.
+        first = means.reshape(len(means), -1)[:, 0]
+        return first.sum(), first
+
+    return jax.lax.map(lambda block: jax.grad(total, has_aux=True)(*block), blocks)
+
+
+@jax.jit
+def curves(task: LinkedTask, estimates: Float[Array, "draw entry"], designs: Designs) -> Curves:
+    return jax.lax.map(lambda each: task.curves(each, designs), estimates)
+
+
+@jax.jit
+def curve_slopes(task: LinkedTask, coordinates: Array, designs: Designs) -> tuple[Curves, Curves]:
+    """The curves' derivatives in the entries' coordinates, and the curves."""
+
+    def twice(coordinates: Array) -> tuple[Curves, Curves]:
+        return (values := task.curves(task.constrain(coordinates)[0], designs)), values
+
+    return jax.jacfwd(twice, has_aux=True)(coordinates)
+
+
+task_at = jax.jit(LinkedTask.at)

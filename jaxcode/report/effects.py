@@ -1,0 +1,73 @@
+"""The sections on how parameters differ between conditions, and follow their formulas."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxcode.errors import InputError
+from jaxcode.report.drawing import COLOURS, DOTS, legend, lines, palette, panels, short, styled
+from jaxcode.report.page import Section
+from jaxcode.results.result import Result
+
+
+@styled
+def plot_effects(result: Result) -> Figure:
+    """Draw each parameter that has a formula against each of its columns.
+
+    Args:
+        result: A `Fit` or a `Posterior` with a formula.
+
+    Returns:
+        A figure with 95% bands, or for a per-subject fit a thin line for each subject.
+
+    Example:
+        >>> trials = jc.analysis.averaging_experiment(subjects=6)
+        >>> fit = jc.fit(jc.models.constant(trials.range), trials, formulas="noise ~ red1")
+        >>> figure = jc.report.plot_effects(fit)
+    """
+    if not len(effects := result.effects):
+        raise InputError("This result has no formula with a column in it.")
+    groups = effects.groupby(["name", "column"], sort=False)
+    figure, axes = panels([""] * groups.ngroups)
+    colours = palette(effects["condition"][effects["column"] != ""])
+    for panel, ((name, column), table) in zip(axes, groups, strict=False):
+        if not column:
+            _by_condition(panel, table)
+        elif (table["subject"] != "").any():
+            for (_, condition), rows in table.groupby(["subject", "condition"]):
+                panel.plot(rows["x"], rows["value"], color=colours[condition], lw=0.5, alpha=0.5)
+        else:
+            lines(panel, table, "x", "value", colours=colours, band=True)
+        panel.set(xlabel=short(column or name), ylabel=short(name) if column else "")
+    legend(figure, colours)
+    return figure
+
+
+def _by_condition(panel: Axes, table: pd.DataFrame) -> None:
+    height, labels = pd.factorize(table["condition"])
+    if (table["subject"] != "").any():
+        for rows in table.groupby("subject").indices.values():
+            panel.plot(table["value"].iloc[rows], height[rows], color=COLOURS[0], lw=0.5, alpha=0.5)
+    else:
+        panel.hlines(height, table["lower"], table["upper"], color=COLOURS[0], lw=1)
+        panel.plot(table["value"], height, color=COLOURS[0], **DOTS)
+    panel.set_yticks(np.arange(len(labels)), [short(label, 24) for label in labels])
+    panel.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def effect_sections(result: Result) -> Iterator[Section]:
+    by_subject = (result.coefficients["subject"] != "").any()
+    if len(result.effects):
+        text = "A line for each subject." if by_subject else "With 95% intervals."
+        text += " Any other numbers in a formula are at their means."
+        yield Section("effects", "Effects", text, plot_effects(result), data=result.effects)
+    if len(table := result.contrasts):
+        evidence = {"probability": "the probability that it is above 0", "p_value": "its p-value"}
+        text = (
+            f"Each difference comes with its 95% interval and {evidence[result.evidence]}, with no "
+            "correction for their number. An interaction's ratio is a ratio of ratios."
+        )
+        yield Section("contrasts", "Contrasts", text, table=table)

@@ -1,0 +1,1 @@
+"""Fits and posteriors, what they predict, and their file."""

@@ -1,0 +1,168 @@
+"""Approximations of each subject's likelihood, which choose the coordinates that NUTS moves in.
+
+Standard normal offsets are mapped to the subjects' posterior under the approximation, given the
+group. The change of variables is exact, so a poor approximation costs speed and never accuracy.
+"""
+
+from types import ModuleType
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+
+from jaxcode.effects.population import Numbers
+
+BySubject = Float[Numbers, "subject position"]
+Standard = Float[Numbers, "subject z"]
+Column = Float[Array, "subject 1"]
+RIDGE = 0.02
+MOST_CHANGE = 2.0
+
+
+class Approximation(NamedTuple):
+    """A quadratic, pull·u - u·curvature·u/2, except along one `pivot` of each subject.
+
+    The pivot's own width and centre follow the other coordinates. That straightens the curved
+    and narrowing ridge of two parameters that trade off, such as p and the noise. `pivot_z` marks
+    the deviation that moves the pivot and nothing else.
+    """
+
+    pull: BySubject
+    curvature: Float[Numbers, "subject position position"]
+    pivot: BySubject
+    pivot_z: Standard
+    middle: BySubject
+    width_weights: Float[Numbers, "subject position+1"]
+    centre_weights: Float[Numbers, "subject position+3"]
+
+
+def flat_approximation(subjects: int, size: int, deviations: int) -> Approximation:
+    """Gives the usual non-centred coordinates."""
+    shapes = [(size,), (size, size), (size,), (deviations,), (size,), (size + 1,), (size + 3,)]
+    return Approximation(*(np.zeros((subjects, *shape)) for shape in shapes))
+
+
+class Reparameterisation(NamedTuple):
+    """An approximation at given group values. Subjects' coordinates are `centre + root @ z`."""
+
+    approximation: Approximation
+    centre: BySubject
+    root: Float[Array, "subject position z"]
+
+    def coordinates(self, z: Standard) -> BySubject:
+        return self.centre + _times(self.root, z)
+
+    def deviations(self, offsets: Standard) -> tuple[Standard, Float[Array, ""]]:
+        """z, and the map's log Jacobian."""
+        precision, factor, pull = self._normal()
+        shifted = solve_triangular(factor, pull[..., None], lower=True) + offsets[..., None]
+        normal = solve_triangular(factor, shifted, lower=True, trans="T")[..., 0]
+        residual, old = self._residual(normal, precision, pull)
+        mean, new = self._pivot_given(normal)
+        moved = jnp.where(self.approximation.pivot_z > 0, mean + residual / jnp.sqrt(new), normal)
+        log_factor = jnp.log(jnp.diagonal(factor, axis1=1, axis2=2)).sum()
+        return moved, jnp.log(old / new).sum() / 2 - log_factor
+
+    def offsets(self, z: Standard) -> Standard:
+        """The inverse of `deviations`."""
+        precision, factor, pull = self._normal()
+        residual, old = self._residual(z, precision, pull)
+        mean, new = self._pivot_given(z)
+        missing = (z - mean) * jnp.sqrt(new) - residual
+        normal = z + self.approximation.pivot_z * missing / jnp.sqrt(old)
+        shift = solve_triangular(factor, pull[..., None], lower=True)[..., 0]
+        return _times(factor.mT, normal) - shift
+
+    def _normal(self) -> tuple[Array, Array, Array]:
+        """z's posterior under the quadratic alone: precision, Cholesky factor and pull."""
+        approximation, centre, root = self
+        precision = jnp.eye(root.shape[2]) + root.mT @ (approximation.curvature @ root)
+        pull = _times(root.mT, approximation.pull - _times(approximation.curvature, centre))
+        return precision, jnp.linalg.cholesky(precision), pull
+
+    def _residual(self, z: Standard, precision: Array, pull: Array) -> tuple[Column, Column]:
+        """The pivot's standard score given the other deviations, and its precision."""
+        pivot = self.approximation.pivot_z
+        stiffness = 1 + _at(pivot, jnp.diagonal(precision, axis1=1, axis2=2) - 1)
+        return _at(pivot, _times(precision, z) - pull) / jnp.sqrt(stiffness), stiffness
+
+    def _pivot_given(self, z: Standard) -> tuple[Column, Column]:
+        """The pivot's mean and precision on the curved ridge, given the other deviations."""
+        _, _, pivot, pivot_z, middle, width_weights, centre_weights = self.approximation
+        away = self.coordinates(z * (1 - pivot_z)) - middle
+        others = (1 - pivot) * away
+        change = _change(others, width_weights, jnp)
+        features = jnp.concatenate([jnp.ones_like(change), others, change, 1 / change], axis=1)
+        sharpness = jnp.exp(width_weights[:, :1]) * change
+        slope = _at(pivot, _times(self.root, pivot_z)) * sharpness
+        gap = _at(features, centre_weights) - sharpness * _at(pivot, away)
+        return slope * gap / (1 + slope**2), 1 + slope**2
+
+
+def _times(matrices: Numbers, vectors: Numbers) -> Array:
+    return jnp.sum(matrices * vectors[:, None], axis=2)
+
+
+def _at(weights: Numbers, values: Numbers) -> Column:
+    return jnp.sum(weights * values, axis=1, keepdims=True)
+
+
+def _change(others: Numbers, width_weights: Numbers, library: ModuleType) -> Numbers:
+    """The factor by which the pivot narrows. It levels off, since far out it is only a guess."""
+    exponent = (others * width_weights[:, 1:]).sum(-1, keepdims=True)
+    return library.exp(MOST_CHANGE * library.tanh(exponent / MOST_CHANGE))
+
+
+def fit_approximation(
+    points: np.ndarray, scores: np.ndarray, information: np.ndarray, root: np.ndarray
+) -> Approximation:
+    """From the slopes and curvatures measured at each of several draws, on the first axis."""
+    middle, size = points.mean(0), points.shape[2]
+    away, diagonal = points - middle, np.diagonal(information, axis1=2, axis2=3) + 1e-12
+    private = np.abs(root) * (np.count_nonzero(root, axis=1) == 1)[:, None]
+    scale = private.max(2, initial=0)
+    pivot = _pivots(away, np.log1p(scale**2 * diagonal)) * (scale > 0) * (len(points) > 2 * size)
+
+    # The other coordinates' curvature is averaged after the pivot is taken out of it. Averaged
+    # before, the turning of a ridge would pass for curvature along it.
+    stiffness = np.sum(pivot * diagonal, axis=2, keepdims=True) + 1e-12
+    lean = np.einsum("dsij,sj->dsi", information, pivot) / stiffness
+    step = np.sum(pivot * scores, axis=2, keepdims=True) / stiffness
+    rest = information - stiffness[..., None] * lean[..., None] * lean[:, :, None]
+    pull = (scores - lean * stiffness * step + np.einsum("dsij,dsj->dsi", rest, points)).mean(0)
+    typical, lean = np.exp(np.log(stiffness).mean(0)), lean.mean(0)
+    pull += typical * lean * (np.sum(lean * middle, axis=1, keepdims=True) + step.mean(0))
+    curvature = rest.mean(0) + typical[..., None] * lean[..., None] * lean[:, None]
+    if not pivot.any():
+        return flat_approximation(*root.shape)._replace(pull=pull, curvature=curvature)
+
+    others = (1 - pivot) * away
+    width_weights = _regress(others, np.log(stiffness) / 2)
+    change = _change(others, width_weights, np)
+    target = np.exp(width_weights[:, :1]) * change * (np.sum(pivot * away, 2, keepdims=True) + step)
+    centre_weights = _regress(
+        np.concatenate([others, change, 1 / change], axis=2), target, RIDGE / 100
+    )
+    choices = np.einsum("sp,spz->sz", pivot, private)
+    pivot_z = np.eye(root.shape[2])[choices.argmax(1)] * choices.any(1, keepdims=True)
+    return Approximation(pull, curvature, pivot, pivot_z, middle, width_weights, centre_weights)
+
+
+def _pivots(away: np.ndarray, log_stiffness: np.ndarray) -> BySubject:
+    """For each subject, the coordinate whose width depends most on the others."""
+    explained = []
+    for position, own in enumerate(np.eye(away.shape[2])):
+        weights = _regress(away * (1 - own), log_stiffness[..., position, None])
+        explained.append(np.sum(away * weights[:, 1:], axis=2).var(0))
+    return np.eye(away.shape[2])[np.argmax(explained, axis=0)]
+
+
+def _regress(features: np.ndarray, target: np.ndarray, ridge: float = RIDGE) -> np.ndarray:
+    """Each subject's intercept and slopes, with the slopes shrunk a little."""
+    centred = features - features.mean(0)
+    gram = np.einsum("dsi,dsj->sij", centred, centred)
+    gram += np.eye(gram.shape[1]) * (ridge * gram + 1e-12)
+    slopes = np.linalg.solve(gram, np.sum(centred * target, axis=0)[..., None])[..., 0]
+    return np.hstack([target.mean(0) - np.sum(slopes * features.mean(0), 1, keepdims=True), slopes])

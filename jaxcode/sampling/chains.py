@@ -1,0 +1,122 @@
+"""A compiled stretch of a chain: NumPyro's NUTS, in turn with jumps of single subjects."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from numpyro.infer.hmc_util import dual_averaging
+
+from jaxcode.execution.devices import map_batch, place
+from jaxcode.sampling.approximation import Approximation
+from jaxcode.sampling.hierarchy import Hierarchy
+from jaxcode.sampling.moves import Draw, jump, nuts
+
+STRETCH = 125
+JUMPS = 8
+
+
+class Geometry(NamedTuple):
+    """`root` is that of the inverse mass matrix, for all of a position but its offsets."""
+
+    approximation: Approximation
+    root: Float[np.ndarray, "hyper hyper"]
+
+
+class Target(NamedTuple):
+    """A `surrogate` is a cheaper version of the model, on a coarser grid or to a looser tolerance.
+
+    Moves follow the surrogate, and the model itself accepts or rejects where they end. So the draws
+    are exactly the model's.
+    """
+
+    hierarchy: Hierarchy
+    surrogate: Hierarchy | None = None
+
+    def correct(
+        self,
+        approximation: Approximation,
+        last: Draw,
+        excess: Array,
+        proposal: Draw,
+        key: PRNGKeyArray,
+    ) -> tuple[Draw, Array]:
+        """`excess` is the model's log-likelihood less the surrogate's, where the chain stands."""
+        if self.surrogate is None:
+            return proposal, excess
+        subjects = self.hierarchy.subjects_at(proposal.position, approximation)
+        rival = jnp.sum(
+            self.hierarchy.log_likelihoods(subjects) - self.surrogate.log_likelihoods(subjects)
+        )
+        taken = rival > excess - jax.random.exponential(key)
+        position = jnp.where(taken, proposal.position, last.position)
+        failed = proposal.failed_solves + ~jnp.isfinite(rival)
+        rejected = proposal.surrogate_rejected + jnp.where(taken, 0, 0.5)
+        kept = proposal._replace(
+            position=position, failed_solves=failed, surrogate_rejected=rejected
+        )
+        return kept, jnp.where(taken, rival, excess)
+
+
+class Plan(NamedTuple):
+    """With `acceptance` above 0 the step size adapts toward that rate."""
+
+    iterations: int
+    step_size: float
+    acceptance: float
+    seed: int
+    stretch: int
+    shallow: bool
+
+
+def advance(
+    target: Target, geometry: Geometry, plan: Plan, starts: np.ndarray, chains: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each chain's draws and statistics, and the step size that it arrived at."""
+    shared, batch = place((target, geometry, plan), False), place((starts, chains), True)
+    draws, step_size = jax.device_get(_advance(shared, batch))
+    return {k: x[:, : plan.iterations] for k, x in draws.items()} | {"step_size": step_size}
+
+
+@jax.jit
+def _advance(shared: PyTree, batch: PyTree) -> PyTree:
+    return map_batch(_chain, shared, batch)
+
+
+def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> PyTree:
+    (target, geometry, plan), (start, chain) = shared, job
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.key(plan.seed), chain), plan.stretch)
+    followed, tuned = target.surrogate or target.hierarchy, plan.acceptance > 0
+    begin_tuning, tune = dual_averaging(gamma=0.15)
+
+    def potential(position: Array, on_failure: Callable) -> Array:
+        return followed.potential(position, geometry.approximation, on_failure)
+
+    # One loop makes both moves, so that the correction is compiled once. Turn 0 proposes
+    # nothing, and serves to score the start.
+    def take(turn: Array, carry: tuple) -> tuple:
+        last, excess, step_size, tuning, kept = carry
+        first, second = jax.random.split(jax.random.fold_in(key, turn))
+        odd = turn % 2 == 1
+        proposal = jax.lax.cond(
+            odd,
+            lambda: nuts(potential, geometry.root, last.position, step_size, plan.shallow, first),
+            lambda: jump(followed, geometry.approximation, last, JUMPS * (turn > 0), first),
+        )
+        proposal, excess = target.correct(geometry.approximation, last, excess, proposal, second)
+        # Unrounded, this feedback would magnify the last digits, in which devices differ.
+        shortfall = plan.acceptance - jnp.round(proposal.acceptance_rate, 3)
+        tuning = optax.tree.where(odd, tune(shortfall, tuning), tuning)
+        step_size = jnp.where(tuned & odd, jnp.exp(tuning[0]), step_size)
+        kept = jax.tree.map(lambda all, x: all.at[(turn - 1) // 2].set(x), kept, proposal)
+        return proposal, excess, step_size, tuning, kept
+
+    count, real = jnp.zeros((), int), jnp.zeros(())
+    first = Draw(start, count > 0, count, real, real, count, real)
+    empty = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), first)
+    carry = (first, real - jnp.inf, plan.step_size, begin_tuning(jnp.log(plan.step_size)), empty)
+    *_, tuning, kept = jax.lax.fori_loop(0, 2 * plan.iterations + 1, take, carry)
+    return kept._asdict(), jnp.where(tuned, jnp.exp(tuning[1]), plan.step_size)

@@ -1,0 +1,211 @@
+"""The hierarchical model in NumPyro: each subject's coefficients scatter around the group's."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Array, Bool, Float, Int
+from numpyro.infer.util import potential_energy
+
+from jaxcode.effects.coefficients import rows_in
+from jaxcode.effects.population import Loadings, Population, Scales
+from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.linked import LinkedTask
+from jaxcode.likelihood.objective import Objective
+from jaxcode.numerics.distributions import Ordered
+from jaxcode.parameters import Parameter, parameters_of
+from jaxcode.sampling.approximation import (
+    Approximation,
+    BySubject,
+    Reparameterisation,
+    Standard,
+    flat_approximation,
+)
+
+Position = Float[Array, " position"]
+"""The group's coordinates, the unconstrained spreads and correlations, and then the offsets."""
+LKJ_CONCENTRATION = 2.0
+
+
+class Site(NamedTuple):
+    """The group's `rows` for one element: its levels, or else its slopes."""
+
+    name: str
+    parameter: int
+    element: int
+    is_level: bool
+    rows: tuple[int, ...]
+
+
+class Hierarchy(eqx.Module):
+    """`group_row` is the group's coefficient at each position of each subject.
+
+    `offset` is the place of each `active` deviation among the offsets.
+    """
+
+    task: LinkedTask
+    objective: Objective
+    group_row: Int[Array, "subject position"]
+    loadings: Loadings
+    active: Bool[Array, "subject z"]
+    offset: Int[Array, "subject z"]
+    spread_prior: Ordered
+    sites: tuple[Site, ...] = eqx.field(static=True)
+    correlated: tuple[int, ...] = eqx.field(static=True)
+    n_spreads: int = eqx.field(static=True)
+    n_offsets: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        pooled: BoundModel,
+        subjects: BoundModel,
+        population: Population,
+        spread_prior: dist.Distribution | None = None,
+    ):
+        group, sites = pooled.coefficients.table, []
+        for (name, is_level), rows in group.groupby(["name", "is_level"], sort=False):
+            number = int(rows["parameter"].iloc[0])
+            element = parameters_of(pooled.task)[number].labels.index(name)
+            label = name if is_level else f"{name}_slopes"
+            sites.append(Site(label, number, element, bool(is_level), tuple(rows.index.tolist())))
+        self.sites, self.correlated = tuple(sites), tuple(population.correlated)
+        rows = subjects.scatter(rows_in(group, subjects.coefficients.table))
+        self.group_row = jnp.int32(rows[:, : subjects.coefficients.sizes.max()])
+        loadings = population.stacked(subjects.coefficients)
+        active = np.diagonal(loadings.factor, axis1=1, axis2=2) > 0
+        offset = (np.cumsum(active) - 1).clip(0).reshape(active.shape)
+        self.loadings, self.active, self.offset = jax.device_put((loadings, active, offset))
+        self.n_spreads, self.n_offsets = population.n_spreads, int(active.sum())
+        self.spread_prior = Ordered(dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior)
+        self.task, self.objective = subjects.linked, subjects.joint_objective()
+
+    def with_model(self, subjects: BoundModel) -> "Hierarchy":
+        """The same hierarchy, for the task at another resolution."""
+        parts = (subjects.linked, subjects.joint_objective())
+        return eqx.tree_at(lambda self: (self.task, self.objective), self, parts)
+
+    @property
+    def _sizes(self) -> list[int]:
+        pairs = [size * (size - 1) // 2 for size in self.correlated]
+        return [sum(len(site.rows) for site in self.sites), self.n_spreads, *pairs]
+
+    @property
+    def n_hyper(self) -> int:
+        """The length of a position without its offsets."""
+        return sum(self._sizes)
+
+    @property
+    def flat(self) -> Approximation:
+        return flat_approximation(*self.loadings.weights.shape)
+
+    def _element(self, site: Site) -> Parameter:
+        return parameters_of(self.task.task)[site.parameter].element(site.element)
+
+    def split(self, position: Position) -> tuple[Array, Scales, Array]:
+        """The group's coordinates, the spreads and correlations, and the offsets."""
+        group, spreads, *pairs, offsets = jnp.split(position, np.cumsum(self._sizes), axis=-1)
+        factors = list(map(dist.transforms.CorrCholeskyTransform(), pairs))
+        spreads = dist.biject_to(self.spread_prior.distribution.support)(spreads)
+        return group, Scales(spreads, factors), offsets
+
+    def around(
+        self, group: Array, scales: Scales, approximation: Approximation
+    ) -> Reparameterisation:
+        return Reparameterisation(approximation, group[self.group_row], self.loadings.root(scales))
+
+    def deviations(self, change: Reparameterisation, offsets: Array) -> tuple[Standard, Array]:
+        """Standard normal `offsets` become z's posterior under the approximation.
+
+        Also returns the log density that turns their standard normal prior into the true one.
+        """
+        if not self.n_offsets:
+            return jnp.zeros(self.active.shape), jnp.zeros(())
+        noise = jnp.where(self.active, offsets[self.offset], 0)
+        z, log_jacobian = change.deviations(noise)
+        return z, log_jacobian + jnp.sum(noise**2 - z**2) / 2
+
+    def offsets(self, change: Reparameterisation, z: Standard) -> Array:
+        """The inverse of `deviations`."""
+        noise = jnp.where(self.active, change.offsets(z), 0)
+        return jnp.zeros(self.n_offsets).at[self.offset].add(noise)
+
+    def subjects_at(self, position: Position, approximation: Approximation) -> BySubject:
+        group, scales, offsets = self.split(position)
+        change = self.around(group, scales, approximation)
+        return change.coordinates(self.deviations(change, offsets)[0])
+
+    def log_likelihoods(self, subjects: BySubject) -> Float[Array, " subject"]:
+        by_block = self.objective.log_likelihoods(self.task, subjects.ravel())
+        subject = self.objective.position[:, 0] // subjects.shape[1]
+        return jnp.zeros(len(subjects)).at[subject].add(by_block)
+
+    def potential(
+        self, position: Position, approximation: Approximation, on_failure: Callable
+    ) -> Array:
+        """The negative log density of a position."""
+        group, spreads, *pairs, offsets = jnp.split(position, np.cumsum(self._sizes))
+        values = {"spread": spreads, "offsets": offsets}
+        values |= {f"correlation_{number}": each for number, each in enumerate(pairs, 1)}
+        for site in self.sites:
+            coordinates = group[np.array(site.rows)]
+            values[site.name] = (
+                self._element(site).raw(coordinates) if site.is_level else coordinates
+            )
+        return potential_energy(self, (approximation, True, on_failure), {}, values)
+
+    def __call__(
+        self,
+        approximation: Approximation | None = None,
+        observed: bool = True,
+        on_failure: Callable | None = None,
+    ) -> None:
+        """The NumPyro model. Slopes and spreads are in standard units."""
+        values = []
+        for site in self.sites:
+            element, count = self._element(site), len(site.rows)
+            value = _vector(site.name, element.prior if site.is_level else dist.Normal(), count)
+            values.append(element.coordinate(value) if site.is_level else value)
+        order = np.argsort([row for site in self.sites for row in site.rows])
+        group = jnp.asarray(
+            numpyro.deterministic("group_coordinates", jnp.concatenate(values)[order])
+        )
+        spreads = _vector("spread", self.spread_prior.distribution, self.n_spreads)
+        factors = [
+            jnp.asarray(
+                numpyro.sample(f"correlation_{number}", dist.LKJCholesky(size, LKJ_CONCENTRATION))
+            )
+            for number, size in enumerate(self.correlated, 1)
+        ]
+        change = self.around(group, Scales(spreads, factors), approximation or self.flat)
+        z, correction = self.deviations(change, _vector("offsets", dist.Normal(), self.n_offsets))
+        numpyro.deterministic("subject_coordinates", coordinates := change.coordinates(z))
+        numpyro.factor("change_of_coordinates", correction)
+        if observed:
+            log_likelihood = _log_likelihood(coordinates.ravel(), self.task, self.objective)
+            if on_failure:
+                on_failure(~jnp.isfinite(jax.lax.stop_gradient(log_likelihood)))
+            numpyro.factor("responses", log_likelihood)
+
+
+def _vector(name: str, prior: dist.Distribution, size: int) -> Array:
+    """Empty where nothing varies between subjects, which NumPyro cannot sample."""
+    if size == 0:
+        return jnp.asarray(numpyro.deterministic(name, jnp.zeros(0)))
+    return jnp.asarray(numpyro.sample(name, prior.expand([size])))
+
+
+@eqx.filter_custom_jvp
+def _log_likelihood(point: Array, task: LinkedTask, objective: Objective) -> Array:
+    return objective.log_likelihoods(task, point).sum()
+
+
+@_log_likelihood.def_jvp
+def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    point, task, objective = primals
+    loss, gradient, _ = objective.value_and_grad(task, point)
+    return -loss, -gradient @ tangents[0]

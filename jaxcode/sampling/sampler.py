@@ -1,0 +1,168 @@
+"""Chains that advance in stretches, between which the geometry is improved and work is saved."""
+
+import functools
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxcode.execution.checkpoints import Arrays, Checkpoints
+from jaxcode.execution.devices import on_cpu
+from jaxcode.execution.threads import across_cores
+from jaxcode.fitting.identifiability import group_information
+from jaxcode.likelihood import grids
+from jaxcode.likelihood.bound import BoundModel
+from jaxcode.progress import track
+from jaxcode.sampling.approximation import Approximation, fit_approximation
+from jaxcode.sampling.chains import STRETCH, Geometry, Plan, Target, advance
+from jaxcode.sampling.hierarchy import Hierarchy
+
+WARM_UP = (20, 30, 40, 80)
+SETTLING = 50
+FIRST_SPREAD = 0.3
+APPROXIMATED_DRAWS = 96
+GRID_ERROR, SURROGATE_ERROR = 0.15, 1.0
+"""The most that an error in the log-likelihood may vary over draws, as an sd."""
+SubjectDraws = Float[np.ndarray, "draw subject position"]
+
+
+class Sampler:
+    """Every step follows from the seed, so replaying saved stretches resumes a run exactly."""
+
+    def __init__(
+        self, hierarchy: Hierarchy, subjects: BoundModel, checkpoints: Checkpoints, seed: int
+    ):
+        self.hierarchy, self.subjects, self.checkpoints, self.seed = (
+            hierarchy,
+            subjects,
+            checkpoints,
+            seed,
+        )
+        self.surrogate = (task := subjects.task.coarsened()) and subjects.with_task(task)
+        self.step_size, self.stretches, self.refinements = 0.25, 0, 0
+        self._compiled: set[object] = set()
+
+    def start(self, mode: Float[np.ndarray, " coefficient"], chains: int) -> None:
+        """Scatter the chains around the pooled fit, by what a normal approximation expects."""
+        hierarchy, random = self.hierarchy, np.random.default_rng(self.seed)
+        centre = np.zeros(hierarchy.n_hyper + hierarchy.n_offsets)
+        known = np.r_[mode, np.full(hierarchy.n_spreads, np.log(FIRST_SPREAD))]
+        centre[: len(known)], group_row = known, np.asarray(hierarchy.group_row)
+        points, root = mode[group_row], np.asarray(_root(hierarchy, centre))
+        approximation = self._approximate(points[None], root)
+        for _ in range(2):
+            target = np.asarray(subject_draws(hierarchy, approximation, centre[None]))[0]
+            points = points + np.clip(target - points, -0.7, 0.7)
+            approximation = self._approximate(points[None], root)
+
+        precision = np.diag(np.where(np.arange(hierarchy.n_hyper) < len(mode), 1.0, 8.0))
+        precision += group_information(
+            np.asarray(approximation.curvature), root, group_row, len(precision)
+        )
+        hyper_root = np.linalg.cholesky(np.linalg.inv(precision))
+        moves = random.standard_normal((chains, len(centre)))
+        moves[:, : len(precision)] = 1.5 * moves[:, : len(precision)] @ hyper_root.T
+        # Where a solve fails no chain can move. The pooled fit itself is known to be solvable.
+        flat = hierarchy.flat
+        for each, reach in [(approximation, 1), (approximation, 0.3), (flat, 0.1), (flat, 0)]:
+            self.geometry, self.positions = Geometry(each, hyper_root), centre + reach * moves
+            if self._solvable(each):
+                break
+
+    def _solvable(self, approximation: Approximation) -> bool:
+        draws = np.asarray(subject_draws(self.hierarchy, approximation, self.positions))
+        return bool(np.isfinite(_log_likelihoods(self.subjects, draws)).all())
+
+    def warm_up(self, acceptance: float, refined: int) -> None:
+        """Learn the geometry and the step. A finer grid takes the one before as its surrogate."""
+        for stage, iterations in enumerate(track(WARM_UP, "Warming up", len(WARM_UP))):
+            draws = self._learn_geometry(iterations)
+            if stage < len(WARM_UP) - 2:
+                continue
+
+            def adopt(finer: BoundModel) -> BoundModel:
+                self.surrogate, self.subjects = self.subjects, finer
+                self.hierarchy, self.refinements = (
+                    self.hierarchy.with_model(finer),
+                    self.refinements + 1,
+                )
+                return finer
+
+            agree = functools.partial(agree_over, draws, GRID_ERROR)
+            grids.refine(self.subjects, BoundModel.finer, agree, adopt, refined + self.refinements)
+            if self.surrogate and not agree_over(
+                draws, SURROGATE_ERROR, self.surrogate, self.subjects
+            ):
+                self.surrogate = None
+        self.run(SETTLING, acceptance)
+
+    def _learn_geometry(self, iterations: int) -> SubjectDraws:
+        """From a stretch of draws, some of which are returned."""
+        positions = self.run(iterations, 0.8)["position"][:, iterations // 4 :]
+        draws, (old, root) = positions.reshape(-1, positions.shape[2]), self.geometry
+        chosen = draws[np.linspace(0, len(draws) - 1, APPROXIMATED_DRAWS).astype(int)]
+        points = np.asarray(subject_draws(self.hierarchy, old, chosen))
+        # Few draws of many parameters give a noisy covariance, so it leans on the last one.
+        trust = len(draws) / (len(draws) + 4 * len(root))
+        covariance = np.atleast_2d(np.cov(draws[:, : len(root)].T))
+        root = np.linalg.cholesky(trust * covariance + (1 - trust) * root @ root.T)
+        new = self._approximate(points, np.asarray(_root(self.hierarchy, draws.mean(0))))
+        self.geometry = Geometry(new if self._solvable(new) else old, root)
+        return points
+
+    def run(self, iterations: int = STRETCH, acceptance: float = 0.0) -> Arrays:
+        early = self.stretches < len(WARM_UP)
+        plan = Plan(iterations, self.step_size, acceptance, self.seed, self.stretches, early)
+        count, devices = len(self.positions), jax.local_device_count()
+        together = devices if on_cpu() else -(-count // devices) * devices
+        batches = np.resize(np.arange(count), (-(-count // together), together))
+        target = Target(
+            self.hierarchy, self.surrogate and self.hierarchy.with_model(self.surrogate)
+        )
+        jobs = [(target, self.geometry, plan, self.positions[b], b) for b in batches]
+        shape = jax.tree.structure(target)
+        if self.checkpoints.client is None and shape not in self._compiled:
+            # Compiled here, once, and not by every thread.
+            self._compiled.add(shape)
+            advance(target, self.geometry, plan._replace(iterations=0), *jobs[0][3:])
+        parts = self.checkpoints.map(f"stretch{self.stretches}", advance, jobs, side_by_side=True)
+        stretch = {
+            name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]
+        }
+        self.positions, self.stretches = stretch["position"][:, -1], self.stretches + 1
+        self.step_size = float(np.median(stretch.pop("step_size")))
+        return stretch
+
+    def _approximate(self, points: SubjectDraws, root: np.ndarray) -> Approximation:
+        width = points.shape[2]
+
+        def measured(point: np.ndarray) -> list[np.ndarray]:
+            curvature = self.subjects.curvature(self.subjects.padded(point), second_order=False)
+            parts = curvature.subject_scores[:, :width], curvature.information[:, :width, :width]
+            return [np.where(np.isfinite(part), part, 0) for part in parts]
+
+        scores, information = map(np.array, zip(*across_cores(measured, points), strict=True))
+        return fit_approximation(points, scores, information, root)
+
+
+def _log_likelihoods(subjects: BoundModel, draws: SubjectDraws) -> Float[np.ndarray, " draw"]:
+    return np.array([subjects.pointwise(each).sum() for each in subjects.estimates(draws)])
+
+
+def agree_over(draws: SubjectDraws, most: float, one: BoundModel, other: BoundModel) -> bool:
+    """An error in the log-likelihood changes the posterior only as far as it differs by draw."""
+    return bool(np.std(_log_likelihoods(other, draws) - _log_likelihoods(one, draws)) <= most)
+
+
+@jax.jit
+def _root(hierarchy: Hierarchy, position: np.ndarray) -> Float[Array, "subject position z"]:
+    return hierarchy.loadings.root(hierarchy.split(position)[1])
+
+
+@jax.jit
+def subject_draws(
+    hierarchy: Hierarchy,
+    approximation: Approximation,
+    positions: Float[np.ndarray, "draw position"],
+) -> Float[Array, "draw subject position"]:
+    return jax.lax.map(lambda position: hierarchy.subjects_at(position, approximation), positions)
