@@ -36,11 +36,3 @@ def case(task, subjects, each, seed=0):
     table = typical.merge(pd.Series(design.subjects, name="subject"), how="cross")
     table["estimate"] = table["value"] * random.lognormal(0, 0.15, len(table)).clip(0.6, 1.6)
     return model, jc.simulate(model, design, seed, parameters=table), None
-
-
-def continuous_exposures(count):
-    """An observer whose precision grows, and a design in which few trials share an exposure."""
-    stimulus, time = np.random.default_rng(0).uniform([0, 0.05], [180, 1.5], (count, 2)).T
-    frame = pd.DataFrame({"stimulus": stimulus, "time": time})
-    design = jc.read_trials(frame, task="estimation", period=180, time="time", responses=False)
-    return jc.models.for_trials("bayesian", design, precision="linear"), design

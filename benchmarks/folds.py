@@ -12,7 +12,8 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxcode.inference import optimise
+from jaxcode.fitting import optimise
+from jaxcode.fitting.jobs import solve
 from scipy.optimize import minimize
 
 import jaxcode as jc
@@ -33,14 +34,14 @@ def cross_validate_all(trials):
 
 def peer_work(trials, calls):
     fits = []
-    for problem, jobs, *_ in calls:
-        table, own = problem.levels.table, []
+    for bound, jobs, *_ in calls:
+        table, own = bound.coefficients.table, []
         sds = table["name"].str[0].map(PRIOR_SD).to_numpy()
         for job in jobs:
-            included = problem.blocks.unpack(job.weights) > 0
+            included = bound.blocks.unpack(job.weights) > 0
             sd = sds[table["unit"] == job.unit]
-            own.append((replay.cells(problem, job.unit, included), sd, job.start[: len(sd)]))
-        fits.append(replay.spec(problem) | {"jobs": own})
+            own.append((replay.cells(bound, job.unit, included), sd, job.start[: len(sd)]))
+        fits.append(replay.spec(bound) | {"jobs": own})
     return replay.arrays(trials) | {"fits": fits}
 
 
@@ -57,18 +58,18 @@ def finite_differences(work):
 
 def compiled_gradient(calls):
     losses, seconds, compiled = [], 0, {}
-    for problem, jobs, *_ in calls:
+    for bound, jobs, *_ in calls:
         for job in jobs:
-            size, blocks = problem.sizes[job.unit], problem.blocks_of(job.unit)
+            size, blocks = bound.coefficients.sizes[job.unit], bound.blocks_of(job.unit)[1]
             own = jax.tree.map(
-                lambda x: x[0], problem.objectives([job], blocks.stop - blocks.start)
+                lambda x: x[0], bound.objectives(np.array([job.unit]), [job.weights], blocks)
             )
             own = dataclasses.replace(own, reach=own.reach[:size])
-            leaves, shape = jax.tree.flatten(jax.device_put((problem.density, own)))
+            leaves, shape = jax.tree.flatten(jax.device_put((bound.linked, own)))
 
             def flat(leaves, u, shape=shape):
-                density, objective = jax.tree.unflatten(shape, leaves)
-                value, gradient, _ = objective.value_and_grad(density, u)
+                task, objective = jax.tree.unflatten(shape, leaves)
+                value, gradient, _ = objective.value_and_grad(task, u)
                 return jax.numpy.append(gradient, value)
 
             function = compiled.setdefault(shape, jax.jit(flat))
@@ -89,7 +90,7 @@ def main(folder):
         cross_validate_all(trials)
     calls = [call for call in calls if call[0].per_subject]
     ours, work = np.array([o.loss for call in calls for o in call[4]]), peer_work(trials, calls)
-    seconds = min(timed(lambda: [call[0].solve(*call[1:4]) for call in calls])[1] for _ in range(3))
+    seconds = min(timed(lambda: [solve(*call[:4]) for call in calls])[1] for _ in range(3))
     table(
         f"{len(ours):,} fits, once compiled", "Seconds", "Times jaxcode's", "Optima worse, better"
     )

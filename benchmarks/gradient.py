@@ -13,9 +13,9 @@ from benchmarks.peers.direct import direct_data, direct_log_likelihood
 
 trials = jc.analysis.averaging_experiment()
 hierarchy = jc.numpyro_model(jc.models.efficient(trials.range, 3), trials, "prior")
-data, point = jax.device_put(direct_data(trials)), jnp.zeros(hierarchy.level.size)
+data, point = jax.device_put(direct_data(trials)), jnp.zeros(hierarchy.group_row.size)
 values = jnp.full((74, 3), np.ptp(trials.range) / 4), jnp.ones(74)
-ours = jax.jit(lambda h, x: h.objective.value_and_grad(h.density, x)[:2])
+ours = jax.jit(lambda h, x: h.objective.value_and_grad(h.task, x)[:2])
 direct = jax.jit(jax.value_and_grad(lambda v, data: -direct_log_likelihood(*v, data)))
 hierarchy = jax.device_put(hierarchy)
 

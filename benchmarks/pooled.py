@@ -14,19 +14,19 @@ from jaxcode.analysis.paper import fit_all
 
 def main(folder):
     from benchmarks import replay
-    from jaxcode.runtime import count_cores
+    from jaxcode.execution.threads import count_cores
 
     trials = jc.analysis.averaging_experiment()
     trials.to_frame().to_csv(folder / "trials.csv", index=False)
     with replay.recording() as calls:
         fit_all(trials, "prior")
     fits, ours = {}, {}
-    for problem, jobs, tolerance, _, optima in calls:
+    for bound, jobs, tolerance, _, optima in calls:
         own = fits.setdefault(
-            problem, replay.spec(problem) | {"cells": replay.cells(problem), "starts": []}
+            bound, replay.spec(bound) | {"cells": replay.cells(bound), "starts": []}
         )
-        own["starts"] += [job.start[: problem.sizes[0]] for job in jobs if tolerance > 1e-6]
-        ours[problem] = min([ours.get(problem, np.inf), *(each.loss for each in optima)])
+        own["starts"] += [job.start[: bound.coefficients.sizes[0]] for job in jobs if tolerance > 1e-6]
+        ours[bound] = min([ours.get(bound, np.inf), *(each.loss for each in optima)])
     work = replay.arrays(trials) | {"fits": list(fits.values()), "cores": count_cores()}
     (folder / "work").write_bytes(pickle.dumps(work))
     print(f"{len(fits)} models and orders, {sum(len(f['starts']) for f in fits.values())} starts")

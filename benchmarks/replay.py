@@ -4,19 +4,23 @@ import contextlib
 from unittest import mock
 
 import numpy as np
-from jaxcode.inference.problem import Problem
+from jaxcode.comparing import crossvalidation
+from jaxcode.fitting import fitter, starts
+from jaxcode.fitting.jobs import solve
 
 
 @contextlib.contextmanager
 def recording():
-    calls, solve = [], Problem.solve
+    calls = []
 
-    def recorded(problem, jobs, tolerance, optimiser):
-        optima = solve(problem, jobs, tolerance, optimiser)
-        calls.append((problem, jobs, tolerance, optimiser, optima))
+    def recorded(bound, jobs, tolerance, optimiser):
+        optima = solve(bound, jobs, tolerance, optimiser)
+        calls.append((bound, jobs, tolerance, optimiser, optima))
         return optima
 
-    with mock.patch.object(Problem, "solve", recorded):
+    with contextlib.ExitStack() as stack:
+        for module in (crossvalidation, fitter, starts):
+            stack.enter_context(mock.patch.object(module, "solve", recorded))
         yield calls
 
 
@@ -24,20 +28,20 @@ def arrays(trials):
     return {"items": trials.inputs["items"].T, "first": trials.response}
 
 
-def spec(problem):
-    transform = problem.task.transform
+def spec(bound):
+    transform = bound.task.transform
     return {
-        "noise_nodes": int(problem.task.noise.values.used.sum()),
+        "noise_nodes": int(bound.task.noise.values.used.sum()),
         "transform_basis": transform.basis[:, transform.weights.used],
     }
 
 
-def cells(problem, unit=0, included=True):
+def cells(bound, unit=0, included=True):
     """Each cell's trials, and the positions of its transform, noise and p."""
-    levels, found = problem.levels, []
-    names, position = levels.table["name"].str[0].to_numpy(), levels.table["position"].to_numpy()
-    for cell in np.flatnonzero(levels.cells["unit"] == unit):
-        own = levels.index[cell][levels.index[cell] >= 0]
-        rows = np.flatnonzero((levels.cell_of_trial == cell) & included)
+    coefficients, found = bound.coefficients, []
+    names, position = coefficients.table["name"].str[0].to_numpy(), coefficients.table["position"].to_numpy()
+    for cell in np.flatnonzero(coefficients.cells.unit == unit):
+        own = coefficients.index[cell][coefficients.index[cell] >= 0]
+        rows = np.flatnonzero((coefficients.cells.of_trial == cell) & included)
         found.append((rows, [position[own[names[own] == initial]] for initial in "tnp"]))
     return found

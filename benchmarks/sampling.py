@@ -13,13 +13,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxcode.inference.bayes.diagnostics import mixing, well_mixed
+from jaxcode.results.diagnostics import mixing, well_mixed
 from numpyro.infer import MCMC, NUTS, init_to_value
 
 import jaxcode as jc
 from benchmarks.common import process, row, table, timed
 from benchmarks.peers import direct, stan
-from jaxcode.runtime import across_cores, count_cores
+from jaxcode.execution.threads import across_cores, count_cores
 
 ITERATIONS, DRAWS = 300, 750
 
@@ -34,7 +34,7 @@ def with_jaxcode(model, trials):
     posterior, seconds = timed(jc.sample, model, trials, "prior")
     own = posterior.tree["posterior"]
     noise = np.stack([own[name] for name in model.parameters["name"][:3]], axis=3).reshape(4, -1, 9)
-    rest = np.stack([own[name] for name in ("p", "noise_spread", "p_spread")], axis=2)
+    rest = np.dstack([own[k] for k in ("p", "noise_spread", "noise_spread_by_term", "p_spread")])
     return (
         np.concatenate([noise, rest], axis=2),
         first - seconds,
@@ -101,9 +101,10 @@ def main(folder):
     starts = {
         "log_noise": log_mode[~is_p].reshape(3, 3),
         "log_p": log_mode[is_p][0],
-        "spread": np.full(2, 0.3),
+        "spread": np.full(3, 0.3),
     }
     starts |= {"noise_offset": np.zeros((len(data["prior"]), 3)), "p_offset": np.zeros(37)}
+    starts["shared_offset"] = np.zeros((37, 3))
     runs = {
         "jaxcode": lambda: with_jaxcode(model, trials),
         "NumPyro": lambda: with_numpyro(data, starts),

@@ -1,5 +1,8 @@
 """Models of how people encode a stimulus, decode it and choose.
 
+In the examples, `jc` is this package and `pd` is pandas. `trials` is a small built-in experiment,
+`fit` is a fit of `efficient` to it by prior, and `posterior` is a posterior of `constant`.
+
 Names are imported when first used, so that the command line's help needs no JAX.
 """
 

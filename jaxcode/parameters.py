@@ -133,13 +133,39 @@ class Parameter(eqx.Module):
 
 
 def positive(name: str, typical: ArrayLike, spread: float = 1.0, **options: Any) -> Parameter:
-    """A parameter above zero, with a log-normal prior whose median is `typical`."""
+    """A parameter above zero, with a log-normal prior.
+
+    Args:
+        name: In tables, rules and formulas.
+        typical: Its start, and its prior's median. A list makes a vector.
+        spread: The prior's sd of its log.
+        options: For `Parameter`.
+
+    Returns:
+        A `Parameter`, whose link is the log.
+
+    Example:
+        >>> scatter = jc.positive("scatter", 0.3)
+    """
     prior = dist.LogNormal(float(np.log(np.ravel(typical)[0])), spread)
     return Parameter(name, typical, prior, **options)
 
 
 def real(name: str, typical: ArrayLike, spread: float, **options: Any) -> Parameter:
-    """An unbounded parameter, with a normal prior centred on `typical`."""
+    """An unbounded parameter, with a normal prior.
+
+    Args:
+        name: In tables, rules and formulas.
+        typical: Its start, and its prior's mean. A list makes a vector.
+        spread: The prior's sd.
+        options: For `Parameter`.
+
+    Returns:
+        A `Parameter`, whose link is the identity.
+
+    Example:
+        >>> bias = jc.real("bias", 0.0, spread=2.0)
+    """
     prior = dist.Normal(float(np.ravel(typical)[0]), float(spread))
     return Parameter(name, typical, prior, **options)
 

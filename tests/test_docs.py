@@ -1,10 +1,14 @@
+import doctest
+import inspect
 import json
 import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+import jaxcode as jc
 from jaxcode.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -32,3 +36,31 @@ def test_the_notebooks_run_and_their_fits_converge(path, tmp_path, monkeypatch):
         if cell["cell_type"] == "code":
             exec("".join(line for line in cell["source"] if not line.startswith("%")), names)
     assert all(getattr(value, "converged", True) for value in names.values())
+
+
+def public_functions():
+    for module in (jc, jc.analysis, jc.report, jc.models):
+        values = (getattr(module, name) for name in module.__all__)
+        yield from (value for value in values if inspect.isfunction(value))
+    yield jc.Fit.contrast
+
+
+def test_every_public_function_documents_its_arguments_and_has_an_example():
+    for function in public_functions():
+        described = function.__doc__.partition("Args:")[2].partition("Example:")[0]
+        names = ", ".join(re.findall(r"^ +([\w, ]+): ", described, re.MULTILINE)).split(", ")
+        assert set(names) == set(inspect.signature(function).parameters) - {"self"}, function
+        assert ">>> " in function.__doc__ and ("Returns:" in described or function is jc.save)
+
+
+@pytest.mark.slow
+def test_the_examples_in_docstrings_run(experiment, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jc.models.model, "RECIPES", dict(jc.models.RECIPES))
+    names = {"jc": jc, "pd": pd, "trials": experiment}
+    names["fit"] = jc.fit(jc.models.efficient(experiment.range, 3), experiment, "prior")
+    names["posterior"] = jc.sample(jc.models.constant(experiment.range), experiment)
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for function in public_functions():
+        runner.run(parser.get_doctest(function.__doc__, names, function.__name__, None, None))
+    assert runner.tries > 60 and not runner.failures

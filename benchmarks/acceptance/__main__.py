@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks.acceptance import calibration, convergence, memory, optima
+from benchmarks.acceptance import calibration, convergence, coverage, memory, optima
 from benchmarks.common import ROOT
 
 
@@ -15,6 +15,7 @@ CHECKS = {
     "tests": slow_tests,
     "optima": optima.check,
     "calibration": calibration.check,
+    "coverage": coverage.check,
     "memory": memory.check,
 } | convergence.CHECKS
 failed = [name for name in sys.argv[1:] or CHECKS if not CHECKS[name]()]

@@ -46,11 +46,13 @@ def hierarchical(data):
         "log_noise", dist.Normal(np.log((HIGH - LOW) / 4), 1.25).expand([3, 3])
     )
     log_p = numpyro.sample("log_p", dist.Normal(0, 0.75))
-    spread = numpyro.sample("spread", dist.Gamma(2, 4).expand([2]))
+    spread = numpyro.sample("spread", dist.Gamma(2, 4).expand([3]))
     noise_offset = numpyro.sample("noise_offset", dist.Normal().expand([len(data["prior"]), 3]))
     p_offset = numpyro.sample("p_offset", dist.Normal().expand([data["subject"].max() + 1]))
-    square = (jnp.exp(log_noise[data["prior"]] + spread[0] * noise_offset) @ data["to_fine"].T) ** 2
-    p = jnp.exp(log_p + spread[1] * p_offset)[data["subject"], None]
+    shared_offset = numpyro.sample("shared_offset", dist.Normal().expand([len(p_offset), 3]))
+    deviation = spread[0] * shared_offset[data["subject"]] + spread[1] * noise_offset
+    square = (jnp.exp(log_noise[data["prior"]] + deviation) @ data["to_fine"].T) ** 2
+    p = jnp.exp(log_p + spread[2] * p_offset)[data["subject"], None]
     slope, variance = (jnp.einsum("btk,bk->bt", data[k], square) for k in ("slope", "variance"))
     z = (data["lead"] + (1 - p) / 2 * slope) / jnp.sqrt(variance)
     # Several times cheaper than log_ndtr, and no choice here lies far enough out to need that.

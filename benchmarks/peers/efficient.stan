@@ -11,18 +11,21 @@ data {
 parameters {
   array[3] vector[3] log_noise;
   real log_p;
-  vector<lower=0>[2] spread;
+  vector<lower=0>[3] spread;
+  array[subjects] vector[3] shared_offset;
   array[blocks] vector[3] noise_offset;
   vector[subjects] p_offset;
 }
 model {
-  vector[subjects] half = (1 - exp(log_p + spread[2] * p_offset)) / 2;
+  vector[subjects] half = (1 - exp(log_p + spread[3] * p_offset)) / 2;
   for (c in 1:3) log_noise[c] ~ normal(log(89.99 / 4), 1.25);
   log_p ~ normal(0, 0.75);
   spread ~ gamma(2, 4);
   p_offset ~ std_normal();
+  for (s in 1:subjects) shared_offset[s] ~ std_normal();
   for (b in 1:blocks) {
-    vector[5] squared = square(to_fine * exp(log_noise[prior[b]] + spread[1] * noise_offset[b]));
+    vector[3] deviation = spread[1] * shared_offset[subject[b]] + spread[2] * noise_offset[b];
+    vector[5] squared = square(to_fine * exp(log_noise[prior[b]] + deviation));
     noise_offset[b] ~ std_normal();
     target += std_normal_lcdf((lead[b] + slope[b] * (half[subject[b]] * squared))
                               .* inv_sqrt(variance[b] * squared) |);

@@ -26,7 +26,19 @@ class Check(NamedTuple):
 
 
 def predictive_checks(result: Result, count: int = 100, seed: int = 0) -> pd.DataFrame:
-    """Observed summaries by condition, with the mean and 95% range of `count` simulated ones."""
+    """Apply the same summaries to the responses, and to simulations of them.
+
+    Args:
+        result: A fit or a posterior.
+        count: The number of simulations.
+        seed: For the simulations.
+
+    Returns:
+        For each check and condition: `observed`, and the simulations' mean and 95% range.
+
+    Example:
+        >>> checks = jc.analysis.predictive_checks(fit)
+    """
     bound, estimates = bind(result, None, draws=count)
     simulated = bound.simulations(estimates, count, seed)
     return _summaries(result.trials, simulated, condition_labels(result, result.trials))

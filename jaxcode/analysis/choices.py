@@ -40,12 +40,35 @@ def _averaged(frame: pd.DataFrame, x: str, bins: int) -> pd.DataFrame:
 
 
 def choice_curve(result: Result, bins: int = 15) -> pd.DataFrame:
-    """P(first option) against the difference of the averages."""
+    """P(first option) against the difference of the averages.
+
+    Args:
+        result: A fit or a posterior of a small-noise comparison model.
+        bins: The number of points, each with as many trials.
+
+    Returns:
+        By condition, the `observed` and `predicted` shares.
+
+    Example:
+        >>> curve = jc.analysis.choice_curve(fit, bins=9)
+    """
     return _averaged(_choices(result), "difference", bins)
 
 
 def decision_weights(result: Result, bins: int = 12) -> pd.DataFrame:
-    """|P(first | x is among its items) - ½|. The approximation needs options of one size."""
+    """|P(first | x is among its items) - ½|, for each stimulus x.
+
+    Args:
+        result: A fit or a posterior of a small-noise comparison model.
+        bins: The number of points.
+
+    Returns:
+        By condition: `observed`, `predicted`, `ideal` and, for options of one size, the paper's
+        `approximation`.
+
+    Example:
+        >>> weights = jc.analysis.decision_weights(fit)
+    """
     trials, choices = result.trials.one_by_one, _choices(result)
     side, sizes = trials.inputs["side"], [(trials.inputs["side"] == s).sum(0) for s in (1, -1)]
     place, trial = np.nonzero(side > 0)
@@ -73,7 +96,17 @@ def performance_ratio(first: np.ndarray, gap: np.ndarray) -> tuple[float, float]
 
 
 def performance_ratios(result: Result) -> pd.DataFrame:
-    """For the subjects, and for every condition's encoding on every condition's trials."""
+    """The share of the available difference that choices win.
+
+    Args:
+        result: A fit or a posterior of a small-noise comparison model.
+
+    Returns:
+        The `ratio` and its `sd` for the subjects, and for every encoding in every condition.
+
+    Example:
+        >>> ratios = jc.analysis.performance_ratios(fit)
+    """
     trials = result.trials.one_by_one
     labels, tasks, _ = zip(*conditions_of(result, trials), strict=True)
     gap, label_of_trial = true_differences(result.task, trials), condition_labels(result, trials)
@@ -89,7 +122,18 @@ def performance_ratios(result: Result) -> pd.DataFrame:
 
 
 def magnitude_effect(result: Result, bins: int = 6) -> pd.DataFrame:
-    """Among close calls, P(correct) against the mean of all the items."""
+    """Among close calls, P(correct) against the mean of all the items.
+
+    Args:
+        result: A fit or a posterior of a small-noise comparison model.
+        bins: The number of points.
+
+    Returns:
+        By condition, the `observed` and `predicted` accuracy.
+
+    Example:
+        >>> effect = jc.analysis.magnitude_effect(fit)
+    """
     trials, choices = result.trials.one_by_one, _choices(result)
     shown, gap = trials.inputs["side"] != 0, choices.pop("difference")
     for column in ("observed", "predicted"):

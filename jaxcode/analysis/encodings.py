@@ -51,7 +51,17 @@ def _grid(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
 
 
 def implied_prior(result: Result) -> pd.DataFrame:
-    """The prior s^-(p+1) that the noise implies, and the noise that the true prior would imply."""
+    """The prior s^-(p+1) that the fitted noise s implies.
+
+    Args:
+        result: A fit or a posterior of a small-noise comparison model.
+
+    Returns:
+        By condition, that beside the `true_prior`, and the noise that each implies.
+
+    Example:
+        >>> priors = jc.analysis.implied_prior(fit)
+    """
     tables = []
     for label, task, trials in conditions_of(result, result.trials):
         (x, density), p = _grid(trials), float(task.p.value)
@@ -73,7 +83,19 @@ def typical_noise(result: Result) -> float:
 
 
 def law_of_perception(general: Result, p: float) -> pd.DataFrame:
-    """A `general` fit's bias, a·m + b - x, beside the efficient-coding bias of its own noise."""
+    """A free transform's bias, a·m + b - x, beside the efficient-coding bias of its own noise.
+
+    Args:
+        general: A fit of the `general` model.
+        p: From a fit of `efficient`.
+
+    Returns:
+        By condition, `bias` and `from_noise`, with the scale `a` that matches them best.
+
+    Example:
+        >>> general = jc.fit(jc.models.general(trials.range, 3, 3), trials)
+        >>> law = jc.analysis.law_of_perception(general, p=0.7)
+    """
     found = conditions_of(general, general.trials)
     return pd.concat(
         [_law(label, task, trials, p) for label, task, trials in found], ignore_index=True
@@ -108,7 +130,18 @@ def _law(label: str, task: Any, trials: Trials, p: float) -> pd.DataFrame:
 
 
 def thresholds(result: Result, success: float = 0.75) -> pd.DataFrame:
-    """Discrimination thresholds, and the bias that the law derives from them where it `holds`."""
+    """Discrimination thresholds, and the bias that the law of perception derives from them.
+
+    Args:
+        result: A fit or a posterior of a small-noise comparison model.
+        success: The rate of right answers at the threshold.
+
+    Returns:
+        By condition and stimulus, both of those and whether the law `holds` there.
+
+    Example:
+        >>> table = jc.analysis.thresholds(fit, success=0.8)
+    """
     tables, z = [], np.sqrt(2) * ndtri(success)
     for label, task, trials in conditions_of(result, result.trials):
         x, p = _grid(trials)[0], float(task.p.value)
@@ -128,7 +161,18 @@ def thresholds(result: Result, success: float = 0.75) -> pd.DataFrame:
 
 
 def subject_summary(per_subject: Result) -> pd.DataFrame:
-    """By condition, the share of subjects who are noisier on the upper half of the range."""
+    """How many subjects are noisier on the upper half of the range.
+
+    Args:
+        per_subject: A per-subject fit of `efficient`.
+
+    Returns:
+        That share by condition, with the quartiles of p.
+
+    Example:
+        >>> each = jc.fit(fit.model, trials, "prior", per_subject=True, priors=True)
+        >>> summary = jc.analysis.subject_summary(each)
+    """
     noise = per_subject.curves[per_subject.curves["curve"] == "noise"]
     half = np.sign(np.round(2 * (noise["x"] - noise["x"].min()) / np.ptp(noise["x"]) - 1, 9))
     rise = (noise["value"] * half).groupby([noise["condition"], noise["subject"]]).sum()

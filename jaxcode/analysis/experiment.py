@@ -20,7 +20,20 @@ QUANTILES = {"downward": lambda u: 1 - np.sqrt(u), "uniform": lambda u: u, "upwa
 
 
 def averaging_design(subjects: int = 37, trials: int = 200, seed: int = 0) -> Trials:
-    """Five red and five green numbers a trial, and for each subject `trials` of two priors."""
+    """The built-in design: five red and five green numbers a trial.
+
+    Args:
+        subjects: Each meets two of the three priors.
+        trials: For each subject and prior.
+        seed: For the stimuli.
+
+    Returns:
+        Trials with no responses, to simulate.
+
+    Example:
+        >>> len(jc.analysis.averaging_design(subjects=3, trials=50))
+        300
+    """
     if subjects < 1 or trials < 1 or 2 * subjects * trials > MOST_TRIALS:
         raise InputError(f"A design has from 1 to {MOST_TRIALS:,} trials.")
     pairs = itertools.cycle(itertools.combinations(NOISE, 2))
@@ -39,7 +52,18 @@ def averaging_design(subjects: int = 37, trials: int = 200, seed: int = 0) -> Tr
 def averaging_experiment(
     subjects: int = 37, trials: int = 200, seed: int = 0, variation: float = 1.0
 ) -> Trials:
-    """Simulated `efficient` subjects. `variation` scales their differences from one another."""
+    """The built-in design, answered by simulated `efficient` subjects.
+
+    Args:
+        subjects, trials, seed: As in `averaging_design`.
+        variation: Scales the subjects' differences from one another.
+
+    Returns:
+        Trials that are marked as simulated.
+
+    Example:
+        >>> trials = jc.analysis.averaging_experiment(subjects=6, trials=100)
+    """
     design, model = averaging_design(subjects, trials, seed), models.efficient(RANGE, 3)
     random, nodes, rows = np.random.default_rng([seed, 2]), model.parameters["name"][:3], []
     for subject in design.subjects:

@@ -26,10 +26,20 @@ def observers_of(task: Any) -> list[Observer]:
 def observer_profile(
     source: Source, x: Any = None, time: float | None = None, success: float = 0.75
 ) -> pd.DataFrame:
-    """At the stimuli `x` and one exposure, by default the longest, in each condition.
+    """An exact observer's information, bias, variability and thresholds.
 
-    Bias is split into attraction to the prior and repulsion, with the small-noise formulas
-    beside it. Thresholds are for this rate of `success`.
+    Args:
+        source: A result, or a model at its own values.
+        x: The stimuli. By default an even grid over the space.
+        time: The exposure. By default the longest.
+        success: The rate of right answers at a threshold.
+
+    Returns:
+        A row for each condition and stimulus. Bias is split into attraction and repulsion, with the
+        small-noise formulas beside it.
+
+    Example:
+        >>> profile = jc.analysis.observer_profile(jc.models.flat((0, 100, "linear")), x=[20, 50])
     """
     if isinstance(source, Result):
         tasks = [(label, task) for label, task, _ in conditions_of(source, source.trials)]

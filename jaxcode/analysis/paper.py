@@ -73,7 +73,21 @@ def analyze(
     settings: dict[str, Any] | None = None,
     **options: Any,
 ) -> Analysis:
-    """`settings` go to the models that have them, and `options` to `compare`."""
+    """The paper's whole analysis: five models, homogeneous and split, and its tables.
+
+    Args:
+        trials: Comparisons on an interval.
+        by: The column of conditions. By default `prior`, if there is one.
+        seed: For the starts and the selection.
+        settings: For the models that have them.
+        options: For `compare`.
+
+    Returns:
+        An `Analysis`, with the `comparison`, the main fits and the `tables`.
+
+    Example:
+        >>> analysis = jc.analysis.analyze(trials, settings={"noise_nodes": 3})
+    """
     by, settings = condition_column(trials, by), settings or {}
     if unknown := set(settings) - set(models.RECIPES["general"].settings):
         raise InputError(f"The comparison models have no setting '{min(unknown)}'.")

@@ -100,10 +100,21 @@ def identifiability(
     spread: float | None = None,
     seed: int = 0,
 ) -> Information:
-    """The information in these trials' stimuli, if responses follow the source.
+    """What a design is expected to determine, if responses follow a source.
 
-    `spread` is the sd between subjects in fitting coordinates, so for a positive parameter of its
-    log. By default it is a posterior's own estimate, and otherwise 0.
+    Args:
+        source: A result, or a model at its own values.
+        trials: The design. By default the result's own trials.
+        by, formulas: For a model, as in `fit`. A result brings its own.
+        spread: The sd between subjects, so for a positive parameter of its log. By default a
+            posterior's own estimates, and otherwise 0.
+        seed: For the simulated responses.
+
+    Returns:
+        An `Information`, with a `table` of standard errors, `statements` and `needed(name, se)`.
+
+    Example:
+        >>> needed = jc.analysis.identifiability(fit).needed("p", se=0.01)
     """
     trials = trials_of(source, trials)
     if not isinstance(source, Result):
@@ -143,7 +154,19 @@ def plan(
     subjects: Sequence[int] | None = None,
     trials: Sequence[int] | None = None,
 ) -> pd.DataFrame:
-    """Expected standard errors for each number of subjects and of trials a subject."""
+    """Expected standard errors at other sizes of a design.
+
+    Args:
+        information: From `identifiability`.
+        subjects, trials: The numbers of subjects, and of trials for each. By default from a quarter
+            of the design's to four times.
+
+    Returns:
+        A row for each parameter and size.
+
+    Example:
+        >>> sizes = jc.analysis.plan(jc.analysis.identifiability(fit), subjects=[10, 20])
+    """
     factors = np.array([0.25, 0.5, 1, 2, 4])
     names = information.coefficients[GROUP_KEY]
     tables = [
@@ -155,7 +178,19 @@ def plan(
 
 
 def compare_designs(source: Source, designs: Mapping[str, Trials], **options: Any) -> pd.DataFrame:
-    """Each candidate design's expected standard errors. `options` go to `identifiability`."""
+    """Expected standard errors under each of several designs.
+
+    Args:
+        source: A result, or a model at its own values.
+        designs: By name.
+        options: For `identifiability`.
+
+    Returns:
+        A row for each design and parameter, with its `se` and its ratio to the best.
+
+    Example:
+        >>> table = jc.analysis.compare_designs(fit, {"all": trials, "half": trials[::2]})
+    """
     tables = [
         identifiability(source, design, **options).table.assign(design=name, trials=design.n_trials)
         for name, design in designs.items()

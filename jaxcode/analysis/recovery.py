@@ -102,7 +102,24 @@ def recover(
     resume: str | Path | None = None,
     client: Client | None = None,
 ) -> Recovery:
-    """Simulate some trials many times from a source's typical values, and refit each run."""
+    """Simulate a design many times from a source's typical values, and refit each run.
+
+    Args:
+        source: A result, or a model at its own values.
+        trials: The design. By default the result's own trials.
+        by, formulas: For a model, as in `fit`. A result brings its own.
+        runs: The number of simulations.
+        priors: Refit with the model's weak priors.
+        seed: For the simulations.
+        resume: A folder for checkpoints, from which a rerun goes on.
+        client: A Dask client to run the work on.
+
+    Returns:
+        A `Recovery`, with every one of the `runs` and a `summary` of bias and coverage.
+
+    Example:
+        >>> recovery = jc.analysis.recover(fit, runs=20)
+    """
     candidate, checkpoints = (
         _candidate(source, trials_of(source, trials), by, formulas),
         Checkpoints(client, resume),
@@ -142,7 +159,19 @@ def confusion(
     resume: str | Path | None = None,
     client: Client | None = None,
 ) -> pd.DataFrame:
-    """How often each model (column) has the lowest BIC on runs simulated from each (row)."""
+    """Simulate from each of several models, and see which has the lowest BIC.
+
+    Args:
+        sources: Results or models, by name.
+        trials, by, formulas, runs, priors, seed, resume, client: As in `recover`.
+
+    Returns:
+        The share of each row's simulations that each column's model wins.
+
+    Example:
+        >>> plain = jc.fit(jc.models.constant(trials.range), trials)
+        >>> table = jc.analysis.confusion({"efficient": fit, "constant": plain}, runs=10)
+    """
     trials, checkpoints = (
         trials_of(next(iter(sources.values())), trials),
         Checkpoints(client, resume),

@@ -39,9 +39,19 @@ def local_sensitivity(
     *,
     formulas: Formulas = None,
 ) -> xr.Dataset:
-    """Derivatives and elasticities to every parameter, fixed ones included.
+    """An output's derivatives in every parameter, fixed ones included.
 
-    `output` is 'predictions', 'performance_ratio', a curve's name, or a function of the task.
+    Args:
+        source: A result, or a model at its own values.
+        output: 'predictions', 'performance_ratio', a curve's name, or a function of the task.
+        trials: By default the result's own.
+        by, formulas: For a model, as in `fit`. A result brings its own.
+
+    Returns:
+        `derivative` and `elasticity`, by point of the output and by parameter.
+
+    Example:
+        >>> slopes = jc.analysis.local_sensitivity(fit, "noise")["derivative"]
     """
     probed = probe(source, trials, output, by, formulas, with_fixed=True)
     derivative, value = jax.device_get(_slopes(probed.function, probed.centre))
@@ -62,7 +72,19 @@ def local_sensitivity(
 def stimulus_sensitivity(
     source: Source, trials: Trials | None = None, *, formulas: Formulas = None
 ) -> xr.Dataset:
-    """The derivative and the elasticity of each trial's mean response to each of its stimuli."""
+    """The derivative of each trial's mean response in each of its stimuli.
+
+    Args:
+        source: A result, or a model at its own values.
+        trials: By default the result's own.
+        formulas: For a model, as in `fit`.
+
+    Returns:
+        For each input, the derivatives and `NAME_elasticity`.
+
+    Example:
+        >>> slopes = jc.analysis.stimulus_sensitivity(fit)["items"]
+    """
     bound, estimates = bind_typical(source, trials, None, formulas)
     inputs, variables = bound.task.inputs_of(bound.trials), {}
     names = [k for k, x in inputs.items() if k not in bound.task.shared_inputs and x.dtype == float]
@@ -85,10 +107,19 @@ def global_sensitivity(
     points: int = 256,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Mean squared derivatives over the priors, or over a posterior's draws, ranked.
+    """Rank parameters by mean squared derivatives over the priors, or over a posterior's draws.
 
-    `importance` scales them by each parameter's spread and the output's variance. Over the
-    priors, which are independent, it is a `bound` from above on the total Sobol index.
+    Args:
+        source, output, trials, by, formulas: As in `local_sensitivity`.
+        points: The number of quasi-random points.
+        seed: For those points.
+
+    Returns:
+        `importance`, which scales them by each parameter's spread and the output's variance. Over
+        the priors it is a `bound` from above on the total Sobol index.
+
+    Example:
+        >>> ranking = jc.analysis.global_sensitivity(fit, "noise")
     """
     if not 2 * REPEATS <= points <= 2**20:
         raise InputError(f"Use from {2 * REPEATS} to {2**20:,} points.")

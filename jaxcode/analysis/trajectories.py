@@ -44,9 +44,19 @@ def _by_item(values: Any) -> dict[str, Any]:
 def trajectory(
     model: Source, similarity: Sequence[float], until: float = 2.5, points: int = 101
 ) -> pd.DataFrame:
-    """Precision, the tracked spread and each item's expected value, from time 0 to `until`.
+    """How precision and the items' values unfold for one display.
 
-    A result whose parameters are split gives one after another, with a column `condition`.
+    Args:
+        model: A model or a result with search dynamics.
+        similarity: Each item's cosine similarity to the target.
+        until: The last time.
+        points: The number of times.
+
+    Returns:
+        A row for each time. A result with several conditions gives one after another.
+
+    Example:
+        >>> table = jc.analysis.trajectory(jc.models.search(), [0, 0.1, 0.9])
     """
     if isinstance(model, Result) and model.predictors.columns:
         tables = [
@@ -97,7 +107,17 @@ def _beliefs(beliefs: Beliefs, display: Display, precision: Any) -> Any:
 
 
 def best_precision(model: Source, similarity: Sequence[float]) -> float:
-    """The precision, up to 1e5, at which the spread is largest."""
+    """The precision at which a display's values are spread most widely.
+
+    Args:
+        model, similarity: As in `trajectory`.
+
+    Returns:
+        A precision of at most 100,000.
+
+    Example:
+        >>> precision = jc.analysis.best_precision(jc.models.search(), [0, 0.1, 0.9])
+    """
     beliefs, grid = _searcher(model).dynamics.beliefs, np.geomspace(1e-3, 1e5, 801)
     return float(_best(beliefs, _display(similarity, len(grid)), grid))
 

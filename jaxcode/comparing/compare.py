@@ -88,7 +88,23 @@ def compare(
     client: Client | None = None,
     **options: Any,
 ) -> Comparison:
-    """Compare fits by BIC and by `cross_validate`, which takes `options`, or posteriors by LOO."""
+    """Compare fits by BIC and held-out scores, or posteriors by leave-one-out scores.
+
+    Args:
+        results: Of the same trials, as a list or by name.
+        families: Lists of models' names, to sum their probabilities.
+        resume: A folder for checkpoints, from which a rerun goes on.
+        client: A Dask client to run the work on.
+        options: For `cross_validate`.
+
+    Returns:
+        A `Comparison`, with the table of `models`, the `best`, and `selections` across subjects.
+
+    Example:
+        >>> plain = jc.fit(jc.models.constant(trials.range), trials)
+        >>> jc.compare([fit, plain]).best
+        'efficient by prior'
+    """
     named = dict(results) if isinstance(results, Mapping) else {r.label: r for r in results}
     if len(named) < len(results):
         raise InputError("Two models have one label. Pass a dictionary that names them apart.")

@@ -64,10 +64,22 @@ def cross_validate(
     choose_orders: bool = False,
     seed: int = 0,
 ) -> CrossValidation:
-    """Hold out every `folds`-th trial of each subject, or whole subjects from a pooled fit.
+    """Score each trial under a fit that left its fold out.
 
-    Orders left open take the model's defaults, or with `choose_orders` are chosen by BIC from
-    each fold's training trials. Subjects' fits start from the fold's pooled training fit.
+    Args:
+        model, trials, by, formulas: As in `fit`.
+        folds: Every `folds`-th trial of a subject is in one fold.
+        hold_out: Such trials, or whole subjects from a pooled fit.
+        per_subject: Fit each subject, starting from the fold's pooled fit.
+        priors: Add the model's weak priors.
+        choose_orders: Choose open orders in each fold by BIC, in place of the defaults.
+        seed: For the starts.
+
+    Returns:
+        A `CrossValidation`, with the total `score`, and scores `by_subject` and `pointwise`.
+
+    Example:
+        >>> score = jc.cross_validate(fit.model, trials, "prior").score
     """
     model, fold = as_model(model), assign_folds(trials, folds, hold_out)
     predictors = predictors_for(model, trials, by, formulas)
@@ -147,7 +159,20 @@ def fold_jobs(
 def tune(
     model: Model, trials: Trials, setting: str, values: Sequence[Any], by: By = None, **options: Any
 ) -> tuple[Model, pd.DataFrame]:
-    """The model with the value of a setting that predicts held-out trials best, and all scores."""
+    """Choose a model's setting by pooled cross-validation.
+
+    Args:
+        model, trials, by: As in `fit`.
+        setting: Its name, such as 'smoothness'.
+        values: The candidates.
+        options: For `cross_validate`.
+
+    Returns:
+        The model with the best value, and a table of all the scores.
+
+    Example:
+        >>> best, scores = jc.tune(fit.model, trials, "noise_nodes", [2, 3])
+    """
     models = [model.rebuild(**{setting: value}) for value in values]
     scores = [
         cross_validate(each, trials, by, **{"per_subject": False, **options}).score

@@ -24,7 +24,18 @@ def _chunks(posterior: Posterior, draws: int) -> Iterator[tuple[np.ndarray, np.n
 
 
 def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
-    """Each trial's expected log predictive density. One with `pareto_k` above 0.7 is unreliable."""
+    """Leave-one-trial-out scores, by Pareto-smoothed importance sampling.
+
+    Args:
+        posterior: From `sample`.
+        draws: The most draws to use.
+
+    Returns:
+        Each trial's `elpd`, which is unreliable if its `pareto_k` is above 0.7.
+
+    Example:
+        >>> total = jc.loo(posterior)["elpd"].sum()
+    """
     if draws < 10:
         raise InputError("Leave-one-out scores need at least ten draws.")
     table: Float[np.ndarray, "trial 2"] = np.empty((len(posterior.trials), 2))
@@ -39,7 +50,17 @@ def loo_warnings(table: pd.DataFrame) -> list[str]:
 
 
 def with_log_likelihood(posterior: Posterior) -> xr.DataTree:
-    """The tree with ArviZ's `log_likelihood` group, which has a number for each draw and trial."""
+    """A posterior's tree, with the group `log_likelihood` that ArviZ's `loo` needs.
+
+    Args:
+        posterior: From `sample`.
+
+    Returns:
+        A copy of its `tree`, with a number for each draw and trial.
+
+    Example:
+        >>> tree = jc.with_log_likelihood(posterior)
+    """
     if len(posterior.draws) * len(posterior.trials) > MOST_POINTWISE:
         raise InputError(
             f"These draws and trials make more than the limit of {MOST_POINTWISE:,} "

@@ -39,7 +39,20 @@ def select(
     families: Mapping[str, Sequence[str]] | None = None,
     seed: int = 0,
 ) -> Selection:
-    """`evidence` has a row for each subject and a column of log evidences for each model."""
+    """Random-effects selection: how frequent each model is among subjects.
+
+    Args:
+        evidence: A row for each subject, and a column of log evidences for each model.
+        method: The exact posterior, or its variational approximation.
+        families: Lists of models' names, to sum their probabilities.
+        seed: For the exact method's draws.
+
+    Returns:
+        A `Selection`, with tables of `models` and `families`, and the `omnibus_risk`.
+
+    Example:
+        >>> selection = jc.select(pd.DataFrame({"a": [-10, -12, -9], "b": [-14, -13, -15]}))
+    """
     evidence, families = evidence.drop(columns="subject", errors="ignore"), families or {}
     names, values = list(evidence.columns), evidence.to_numpy(float)
     _check(values, names, method, families)

@@ -29,11 +29,21 @@ READERS: dict[str, Callable[[Table, Layout], Reading]] = {
 def read_trials(
     source: Any, layout: Layout | None = None, *, responses: bool | None = True, **options: Any
 ) -> Trials:
-    """Read a file, a list of files, a folder or a data frame. `options` are `Layout`'s fields.
+    """Read and check trials.
 
-    With `responses=False` the source is a design to simulate, and needs no response column.
-    With None, responses are read if it has them. `layout` is that of earlier trials, to read
-    these as those were.
+    Args:
+        source: A file, a list of files, a folder or a data frame.
+        layout: That of earlier trials, to read these as those were.
+        responses: False for a design to simulate, and None to read them if there are any.
+        options: The command line's data options, with underscores.
+
+    Returns:
+        `Trials`, which print what was read and what was left out.
+
+    Example:
+        >>> frame = pd.DataFrame({"a": [3, 8, 5], "b": [6, 2, 4], "said": ["b", "a", "a"]})
+        >>> len(jc.read_trials(frame, options=["a", "b"], response="said"))
+        3
     """
     first_reading = layout is None
     layout = dataclasses.replace(layout or Layout(), **options)

@@ -23,10 +23,20 @@ def read_evidence(
     holds: Literal["log-evidence", "bic", "aic"] | None = None,
     decimal: Decimal | None = None,
 ) -> pd.DataFrame:
-    """Log evidences, from a `subject` column and a column for each of the `models`.
+    """Read a table for `select`.
 
-    By default every other column is a model's. With `holds` as 'bic' or 'aic', the log evidence
-    is minus half of each number.
+    Args:
+        source: A file or a data frame, with the column `subject` and one for each model.
+        models: The models' columns. By default all the others.
+        holds: What they hold. Of 'bic' or 'aic', the log evidence is minus half.
+        decimal: 'point' or 'comma'. By default what the file shows.
+
+    Returns:
+        Log evidences, by subject and model.
+
+    Example:
+        >>> frame = pd.DataFrame({"subject": [1, 2], "a": [210, 190], "b": [205, 199]})
+        >>> evidence = jc.read_evidence(frame, holds="bic")
     """
     if holds not in (None, *FACTORS):
         raise InputError(f"--holds is one of {listing(FACTORS)}, not '{holds}'.")
@@ -81,7 +91,19 @@ def _refuse_costs(evidence: pd.DataFrame, source: str) -> None:
 
 
 def read_prior(source: Any) -> dict[str, Any]:
-    """The columns `stimulus` and `density`, and at most one more that names a condition."""
+    """Read a tabulated prior.
+
+    Args:
+        source: A file or a data frame with `stimulus`, `density`, and at most one more column,
+            which names a condition.
+
+    Returns:
+        The value of an exact observer's `prior` setting.
+
+    Example:
+        >>> prior = jc.read_prior(pd.DataFrame({"stimulus": [0, 100], "density": [1, 3]}))
+        >>> model = jc.models.bayesian((0, 100, "linear"), prior=prior)
+    """
     table = load_table(source, ["density"])
     x, y = (table.column(name, "a column of that name") for name in ("stimulus", "density"))
     stimulus, density, others = (

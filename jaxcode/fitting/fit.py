@@ -54,7 +54,6 @@ def fit(
         A `Fit`. Read `converged` and `warnings` before its `parameters`.
 
     Example:
-        >>> trials = jc.analysis.averaging_experiment(subjects=6)
         >>> fit = jc.fit(jc.models.constant(trials.range), trials, formulas="noise ~ prior")
         >>> list(fit.parameters["term"])
         ['Intercept', 'prior[uniform]', 'prior[upward]']

@@ -54,7 +54,19 @@ def resolve(name: str, task: str) -> str:
 
 
 def for_trials(name: str, trials: Trials, /, **settings: Any) -> Model:
-    """The model of this name, with the settings that these trials imply."""
+    """A named model, with its range, times and kind of answer taken from some trials.
+
+    Args:
+        name: As on the command line, or '' for the task's usual model.
+        trials: From `read_trials`.
+        settings: The model's own, which win over those of the trials.
+
+    Returns:
+        A `Model`, which prints its parameters and priors.
+
+    Example:
+        >>> model = jc.models.for_trials("efficient", trials, noise_nodes=3, lapse=True)
+    """
     name = resolve(name, require_trials(trials).layout.task)
     if settings.get("prior") == "histogram":
         settings["prior"] = histogram_prior(trials)

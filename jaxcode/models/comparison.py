@@ -62,13 +62,36 @@ def _comparison(
 
 @named("comparison")
 def constant(range: Range, **settings: Unpack[Settings]) -> Comparison:
-    """Unbiased estimates with the same noise everywhere."""
+    """Unbiased estimates with the same noise everywhere.
+
+    Args:
+        range: The lowest and the highest stimulus.
+        settings: `sums`, `bias`, `decision_noise` and `lapse`, all off by default.
+
+    Returns:
+        A `Model` of comparisons.
+
+    Example:
+        >>> model = jc.models.constant((10, 100), bias=True)
+    """
     return _comparison(range, settings)
 
 
 @named("comparison", noise_nodes=NOISE_ORDER)
 def noise(range: Range, noise_nodes: int | None = None, **settings: Unpack[Settings]) -> Comparison:
-    """Unbiased estimates with polynomial noise."""
+    """Unbiased estimates with polynomial noise.
+
+    Args:
+        range: The lowest and the highest stimulus.
+        noise_nodes: From 2 to 8. By default BIC chooses.
+        settings: As for `constant`.
+
+    Returns:
+        A `Model` of comparisons.
+
+    Example:
+        >>> model = jc.models.noise((10, 100), 3)
+    """
     return _comparison(range, settings, noise_nodes or 0)
 
 
@@ -79,7 +102,20 @@ def transform(
     normalise: bool = True,
     **settings: Unpack[Settings],
 ) -> Comparison:
-    """A polynomial transform with constant noise."""
+    """A polynomial transform with constant noise.
+
+    Args:
+        range: The lowest and the highest stimulus.
+        transform_nodes: From 2 to 8. By default BIC chooses.
+        normalise: Fix the scale, which choices cannot determine.
+        settings: As for `constant`.
+
+    Returns:
+        A `Model` of comparisons.
+
+    Example:
+        >>> model = jc.models.transform((10, 100), 4)
+    """
     return _comparison(range, settings, 1, transform_nodes, normalise=normalise)
 
 
@@ -90,7 +126,19 @@ def general(
     transform_nodes: int | None = None,
     **settings: Unpack[Settings],
 ) -> Comparison:
-    """A polynomial transform with polynomial noise."""
+    """A polynomial transform with polynomial noise.
+
+    Args:
+        range: The lowest and the highest stimulus.
+        noise_nodes, transform_nodes: From 2 to 8. By default BIC chooses.
+        settings: As for `constant`.
+
+    Returns:
+        A `Model` of comparisons.
+
+    Example:
+        >>> model = jc.models.general((10, 100), 3, 4)
+    """
     return _comparison(range, settings, noise_nodes or 0, transform_nodes)
 
 
@@ -98,11 +146,34 @@ def general(
 def efficient(
     range: Range, noise_nodes: int | None = None, **settings: Unpack[Settings]
 ) -> Comparison:
-    """Polynomial noise, with the bias that efficient coding and Bayesian decoding give it."""
+    """Polynomial noise, with the bias that efficient coding and Bayesian decoding give it.
+
+    Args:
+        range: The lowest and the highest stimulus.
+        noise_nodes: From 2 to 8. By default BIC chooses.
+        settings: As for `constant`.
+
+    Returns:
+        A `Model` of comparisons.
+
+    Example:
+        >>> model = jc.models.efficient((10, 100), 3).fix(p=0.7)
+    """
     return _comparison(range, settings, noise_nodes or 0, efficient=True)
 
 
 @named("comparison")
 def efficient_power(range: Range, **settings: Unpack[DecisionSettings]) -> Comparison:
-    """The same bias, with a variance that grows as a power of the distance from one point."""
+    """The same bias, with a variance that grows as a power of the distance from one point.
+
+    Args:
+        range: The lowest and the highest stimulus.
+        settings: As for `constant`.
+
+    Returns:
+        A `Model` of comparisons.
+
+    Example:
+        >>> model = jc.models.efficient_power((10, 100))
+    """
     return _comparison(range, {**settings}, PowerNoise(range), efficient=True)

@@ -228,7 +228,21 @@ def build(name: str, /, *arguments: Any, **settings: Any) -> Model:
 def named(
     task: str, alias: str | None = None, **orders: Order
 ) -> Callable[[Callable[Settings, AbstractTask]], Callable[Settings, Model]]:
-    """Register a function that builds a task as a named model. Tasks may share an `alias`."""
+    """Register a function that builds a task, so that it is a named model whose results load.
+
+    Args:
+        task: The kind of trials that it takes, such as 'custom'.
+        alias: Another name, which models of different tasks may share.
+        orders: The settings that BIC chooses when they are None.
+
+    Returns:
+        A decorator. The function then returns a `Model`.
+
+    Example:
+        >>> @jc.named("comparison")
+        ... def careful(range):
+        ...     return jc.models.constant(range, lapse=True).task
+    """
 
     def register(function: Callable[Settings, AbstractTask]) -> Callable[Settings, Model]:
         name = function.__name__.replace("_", "-")

@@ -86,31 +86,84 @@ def _readout(space: Space, settings: EstimationSettings) -> Readout:
 
 @named("estimation")
 def bayesian(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
-    """A fitted prior of the space's usual family, its efficient encoder, and the posterior mean."""
+    """A fitted prior of the space's usual family, its efficient encoder, and the posterior mean.
+
+    Args:
+        space: The lowest and highest stimulus, and 'linear', 'log' or 'circular'.
+        settings: `prior`, `encoder`, `decoder` and `precision`, each a built-in part's name or a
+            part of your own; `lapse`, `smoothness` and `grid`.
+
+    Returns:
+        A `Model` of estimates.
+
+    Example:
+        >>> model = jc.models.bayesian((1, 100, "log"), precision="linear")
+    """
     return _estimation(space, settings)
 
 
 @named("estimation")
 def weber(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
-    """A logarithmic encoder, whatever the prior."""
+    """A logarithmic encoder, whatever the prior.
+
+    Args:
+        space, settings: As for `bayesian`.
+
+    Returns:
+        A `Model` of estimates.
+
+    Example:
+        >>> model = jc.models.weber((1, 100, "log"))
+    """
     return _estimation(space, {"encoder": "log", **settings})
 
 
 @named("estimation")
 def flat(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
-    """A uniform prior and a linear encoder: the baseline with no bias away from the ends."""
+    """A uniform prior and a linear encoder: the baseline with no bias away from the ends.
+
+    Args:
+        space, settings: As for `bayesian`.
+
+    Returns:
+        A `Model` of estimates.
+
+    Example:
+        >>> model = jc.models.flat((0, 180, "circular"))
+    """
     return _estimation(space, {"prior": "uniform", "encoder": "linear", **settings})
 
 
 @named("estimation")
 def free(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
-    """A prior and an encoder that are both free smooth curves."""
+    """A prior and an encoder that are both free smooth curves.
+
+    Args:
+        space, settings: As for `bayesian`.
+
+    Returns:
+        A `Model` of estimates.
+
+    Example:
+        >>> model = jc.models.free((0, 180, "circular"), smoothness=4)
+    """
     return _estimation(space, {"prior": "free", "encoder": "free", **settings})
 
 
 @named("comparison", alias="bayesian")
 def bayesian_comparison(space: Space, **settings: Unpack[ComparisonSettings]) -> ExactComparison:
-    """The exact observer. Choices between equally precise options show only the encoder."""
+    """The exact observer. Choices between equally precise options show only the encoder.
+
+    Args:
+        space: The lowest and highest stimulus, and 'linear', 'log' or 'circular'.
+        settings: The observer's, as for `bayesian`, and the decision's, as for `constant`.
+
+    Returns:
+        A `Model` of comparisons.
+
+    Example:
+        >>> model = jc.models.bayesian_comparison((1, 100, "log"), lapse=True)
+    """
     # One item against one is decided on the space's own scale.
     choice = decision((0, space_of(space).length), settings)
     return ExactComparison(

@@ -55,7 +55,19 @@ def searcher(settings: Settings) -> Searcher:
 
 @named("search")
 def search(answers: str = "item", lapse: bool = True, **settings: Unpack[Settings]) -> Search:
-    """A softmax choice among the items' values at the trial's time."""
+    """A softmax choice among the items' values at the trial's time.
+
+    Args:
+        answers: 'item', 'item or absent', or 'present or absent'.
+        lapse: Fit a rate of guesses.
+        settings: `precision`, `match`, `spread`, `odds`, `encoder` and `dimensions`.
+
+    Returns:
+        A `Model` of searches.
+
+    Example:
+        >>> model = jc.models.search(precision="linear", odds="set-size")
+    """
     return Search(
         searcher(settings),
         positive(
@@ -69,7 +81,18 @@ def search(answers: str = "item", lapse: bool = True, **settings: Unpack[Setting
 
 @named("trace")
 def trace(response_scale: Sequence[float] = (0.0, 1.0), **settings: Unpack[Settings]) -> Trace:
-    """A recording of one item's value. `response_scale` is its rough level and spread."""
+    """A recording of one item's value.
+
+    Args:
+        response_scale: The recording's rough level and spread.
+        settings: As for `search`.
+
+    Returns:
+        A `Model` of traces.
+
+    Example:
+        >>> model = jc.models.trace(response_scale=(20, 5))
+    """
     level, spread = response_scale
     return Trace(
         searcher(settings),

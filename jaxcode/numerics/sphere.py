@@ -19,7 +19,19 @@ DEGREE = 32
 
 
 def log_normaliser(dimensions: ArrayLike, precision: ArrayLike) -> Float[Array, "..."]:
-    """For any real d ≥ 2 and κ ≥ 0. It is fastest where d is a plain number."""
+    """log ₀F₁(; d/2; κ²/4), differentiable in both arguments.
+
+    Args:
+        dimensions: Any real d ≥ 2. A plain number is fastest.
+        precision: κ ≥ 0.
+
+    Returns:
+        An array in the arguments' shape.
+
+    Example:
+        >>> round(float(jc.log_normaliser(3, 2.0)), 4)
+        0.5952
+    """
     kappa = jnp.asarray(precision, float)
     if not isinstance(dimensions, int | float):
         return _any_dimension(jnp.asarray(dimensions, float) / 2, kappa)

@@ -129,6 +129,17 @@ def sections(comparison: Comparison) -> Iterator[Section]:
 
 
 def comparison_page(comparison: Comparison) -> Page:
+    """The report on several models.
+
+    Args:
+        comparison: From `compare`.
+
+    Returns:
+        A `Page`. Its `write(folder)` saves the report, its tables and its figures.
+
+    Example:
+        >>> page = jc.report.comparison_page(jc.compare([fit]))
+    """
     first = next(iter(comparison.results.values()))
     shown = list(sections(comparison))
     cautions = [

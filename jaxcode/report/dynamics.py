@@ -84,7 +84,18 @@ def note_sections() -> Iterator[Section]:
 def dynamics_page(
     model: models.Model, similarity: Sequence[float], until: float = 2.5, note: bool = False
 ) -> Page:
-    """With `note`, also every figure of Cox's note, at the note's own values."""
+    """The report on one display's dynamics.
+
+    Args:
+        model, similarity, until: As in `analysis.trajectory`.
+        note: Add every figure of Cox's note, at the note's own values.
+
+    Returns:
+        A `Page`. Its `write(folder)` saves the report, its tables and its figures.
+
+    Example:
+        >>> page = jc.report.dynamics_page(jc.models.search(), [0, 0.1, 0.9])
+    """
     table = trajectory(model, similarity, until)
     columns = {
         "value": "expected value",

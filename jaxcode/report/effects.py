@@ -24,7 +24,6 @@ def plot_effects(result: Result) -> Figure:
         A figure with 95% bands, or for a per-subject fit a thin line for each subject.
 
     Example:
-        >>> trials = jc.analysis.averaging_experiment(subjects=6)
         >>> fit = jc.fit(jc.models.constant(trials.range), trials, formulas="noise ~ red1")
         >>> figure = jc.report.plot_effects(fit)
     """

@@ -140,6 +140,18 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
 
 
 def analysis_page(analysis: Analysis) -> Page:
+    """The report on the paper's analysis.
+
+    Args:
+        analysis: From `analysis.analyze`.
+
+    Returns:
+        A `Page`. Its `write(folder)` saves the report, its tables and its figures.
+
+    Example:
+        >>> analysis = jc.analysis.analyze(trials, settings={"noise_nodes": 3})
+        >>> page = jc.report.analysis_page(analysis)
+    """
     fit, subjects = analysis.efficient, analysis.subjects
     p = fit.parameters.set_index("name").loc["p"]
     interval = f" (95% interval {p['lower']:.2f} to {p['upper']:.2f})" * bool(np.isfinite(p["se"]))

@@ -44,7 +44,18 @@ SLOPE_PRIORS = (
 
 @styled
 def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
-    """The model's curves with their 95% bands, or a thin line for each subject."""
+    """Draw a result's curves.
+
+    Args:
+        result: A fit or a posterior.
+        names: The curves to draw. By default all.
+
+    Returns:
+        A figure with 95% bands, or for a per-subject fit a thin line for each subject.
+
+    Example:
+        >>> figure = jc.report.plot_curves(fit, ("noise",))
+    """
     curves, trials = result.curves, result.trials
     names = names or tuple(curves["curve"].unique())
     curves = curves[curves["curve"].isin(names)]
@@ -89,6 +100,17 @@ def _frame_values(axes: Any, values: pd.Series) -> None:
 
 @styled
 def plot_checks(checks: pd.DataFrame) -> Figure:
+    """Draw observed summaries over the range of simulated ones.
+
+    Args:
+        checks: From `analysis.predictive_checks`.
+
+    Returns:
+        A figure with a panel for each check.
+
+    Example:
+        >>> figure = jc.report.plot_checks(jc.analysis.predictive_checks(fit))
+    """
     groups, colours = checks.groupby(["check", "axis"], sort=False), palette(checks["condition"])
     figure, axes = panels([""] * groups.ngroups)
     for own, ((name, axis), table) in zip(axes, groups, strict=False):
@@ -176,7 +198,19 @@ def source(result: Result) -> str:
 def result_page(
     result: Result, prior: Posterior | None = None, loo: pd.DataFrame | None = None
 ) -> Page:
-    """`prior` is the result of `sample_prior`, and `loo` that of `loo`."""
+    """The report on one fit or posterior.
+
+    Args:
+        result: From `fit`, `sample` or `load`.
+        prior: From `sample_prior`, to show what the priors alone predict.
+        loo: From `loo`.
+
+    Returns:
+        A `Page`. Its `write(folder)` saves the report, its tables and its figures.
+
+    Example:
+        >>> figure = jc.report.result_page(fit)["curves"].figure
+    """
     findings = [SIMULATED] * result.trials.simulated + [result.headline + "."]
     cautions, sections = (
         [*result.warnings] * result.converged + result.cautions,

@@ -103,7 +103,21 @@ def sensitivity_page(
     points: int = 256,
     seed: int = 0,
 ) -> Page:
-    """`targets` are standard errors to plan for, and `designs` are candidates to compare."""
+    """The report on which parameters matter, and which a design determines.
+
+    Args:
+        result: A fit or a posterior.
+        output, points, seed: As in `analysis.global_sensitivity`.
+        targets: Standard errors to plan for, by parameter.
+        designs: Candidates to compare, by name.
+        spread: As in `analysis.identifiability`.
+
+    Returns:
+        A `Page`. Its `write(folder)` saves the report, its tables and its figures.
+
+    Example:
+        >>> page = jc.report.sensitivity_page(fit, targets={"p": 0.01})
+    """
     trials, names = result.trials, list(result.curves["curve"].unique())
     information = identifiability(result, spread=spread, seed=seed)
     wanted = [_target(information, name, se) for name, se in (targets or {}).items()]
@@ -201,6 +215,18 @@ def plot_confusion(table: pd.DataFrame) -> Figure:
 
 
 def recovery_page(recovery: Recovery, confusion: pd.DataFrame | None = None) -> Page:
+    """The report on a recovery study.
+
+    Args:
+        recovery: From `analysis.recover`.
+        confusion: From `analysis.confusion`.
+
+    Returns:
+        A `Page`. Its `write(folder)` saves the report, its tables and its figures.
+
+    Example:
+        >>> page = jc.report.recovery_page(jc.analysis.recover(fit, runs=20))
+    """
     summary, runs = recovery.summary, recovery.runs["run"].nunique()
     findings = [
         SIMULATED,
@@ -230,7 +256,18 @@ def recovery_page(recovery: Recovery, confusion: pd.DataFrame | None = None) -> 
 
 
 def simulation_page(trials: Trials, source: Result | Model | None = None) -> Page:
-    """What was simulated, and from which values."""
+    """The report on what was simulated.
+
+    Args:
+        trials: From `simulate`.
+        source: What they were simulated from.
+
+    Returns:
+        A `Page`. Its `write(folder)` saves the report, its tables and its figures.
+
+    Example:
+        >>> page = jc.report.simulation_page(jc.simulate(fit), fit)
+    """
     summaries = observed_summaries(trials)
     sections = [
         Section("summaries", "Simulated responses", "", plot_checks(summaries), data=summaries)

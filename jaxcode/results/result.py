@@ -163,9 +163,7 @@ class Result(abc.ABC):
             interval. There is one row, or in a per-subject fit one for each subject.
 
         Example:
-            >>> trials = jc.analysis.averaging_experiment(subjects=6)
-            >>> fit = jc.fit(jc.models.constant(trials.range), trials, by="prior")
-            >>> skewed = fit.contrast("noise", {"upward": 0.5, "downward": 0.5, "uniform": -1})
+            >>> skewed = fit.contrast("noise[10]", {"upward": 0.5, "downward": 0.5, "uniform": -1})
         """
         tables = [
             contrasts.contrast(

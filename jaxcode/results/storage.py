@@ -36,7 +36,15 @@ ARVIZ_GROUPS = ("posterior", "sample_stats", "observed_data")
 
 
 def save(result: Result, path: str | os.PathLike) -> None:
-    """Write the file whole, or leave what was there."""
+    """Write a result as netCDF: whole, or else leave what was there.
+
+    Args:
+        result: A fit or a posterior. Every column of its trials is saved with it.
+        path: The file.
+
+    Example:
+        >>> jc.save(fit, "result.nc")
+    """
     kind, trials = next(k for k, cls in KINDS.items() if isinstance(result, cls)), result.trials
     notes = {name: getattr(result, name) for name in PLAIN + EXTRA[kind]} | {
         "model": result.model and to_recipe(result.model),
@@ -91,7 +99,20 @@ def _encoding(variable: Any) -> dict[str, Any]:
 
 
 def load(path: str | os.PathLike, model: Model | AbstractTask | None = None) -> Any:
-    """Open a saved `Fit` or `Posterior`. A model with parts of your own is passed as `model`."""
+    """Open a saved result, of this release or an earlier one. No code is run.
+
+    Args:
+        path: The file, or a folder with a `result.nc`.
+        model: Needed to predict, if the model had parts of your own.
+
+    Returns:
+        The `Fit` or the `Posterior`.
+
+    Example:
+        >>> jc.save(fit, "result.nc")
+        >>> jc.load("result.nc").label
+        'efficient by prior'
+    """
     path = Path(path, "result.nc") if Path(path).is_dir() else Path(path)
     try:
         tree = xr.load_datatree(path, engine="h5netcdf")

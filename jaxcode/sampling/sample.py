@@ -69,7 +69,6 @@ def sample(
         A `Posterior`. Read `converged` and `warnings` before its `parameters`.
 
     Example:
-        >>> trials = jc.analysis.averaging_experiment(subjects=6, trials=100)
         >>> posterior = jc.sample(jc.models.constant(trials.range), trials, by="prior")
         >>> len(posterior.contrasts)
         3
