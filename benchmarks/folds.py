@@ -12,14 +12,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxcode.fitting import optimise
-from jaxcode.fitting.jobs import solve
 from scipy.optimize import minimize
 
 import jaxcode as jc
 from benchmarks import replay
 from benchmarks.peers import comparison
 from jaxcode.analysis.paper import NAMES
+from jaxcode.fitting import optimise
+from jaxcode.fitting.jobs import solve
 
 PRIOR_SD = {"t": 1.0, "n": 1.25, "p": 0.75}
 

@@ -25,7 +25,9 @@ def main(folder):
         own = fits.setdefault(
             bound, replay.spec(bound) | {"cells": replay.cells(bound), "starts": []}
         )
-        own["starts"] += [job.start[: bound.coefficients.sizes[0]] for job in jobs if tolerance > 1e-6]
+        own["starts"] += [
+            job.start[: bound.coefficients.sizes[0]] for job in jobs if tolerance > 1e-6
+        ]
         ours[bound] = min([ours.get(bound, np.inf), *(each.loss for each in optima)])
     work = replay.arrays(trials) | {"fits": list(fits.values()), "cores": count_cores()}
     (folder / "work").write_bytes(pickle.dumps(work))

@@ -4,6 +4,7 @@ import contextlib
 from unittest import mock
 
 import numpy as np
+
 from jaxcode.comparing import crossvalidation
 from jaxcode.fitting import fitter, starts
 from jaxcode.fitting.jobs import solve
@@ -39,7 +40,10 @@ def spec(bound):
 def cells(bound, unit=0, included=True):
     """Each cell's trials, and the positions of its transform, noise and p."""
     coefficients, found = bound.coefficients, []
-    names, position = coefficients.table["name"].str[0].to_numpy(), coefficients.table["position"].to_numpy()
+    names, position = (
+        coefficients.table["name"].str[0].to_numpy(),
+        coefficients.table["position"].to_numpy(),
+    )
     for cell in np.flatnonzero(coefficients.cells.unit == unit):
         own = coefficients.index[cell][coefficients.index[cell] >= 0]
         rows = np.flatnonzero((coefficients.cells.of_trial == cell) & included)

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxcode.results.diagnostics import mixing, well_mixed
 from numpyro.infer import MCMC, NUTS, init_to_value
 
 import jaxcode as jc
 from benchmarks.common import process, row, table, timed
 from benchmarks.peers import direct, stan
 from jaxcode.execution.threads import across_cores, count_cores
+from jaxcode.results.diagnostics import mixing, well_mixed
 
 ITERATIONS, DRAWS = 300, 750
 

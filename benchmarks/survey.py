@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import jaxcode as jc
-from benchmarks.cases import OPTIONS, case, continuous_exposures
+from benchmarks.cases import OPTIONS, case
 from benchmarks.common import process, row, table, timed
 
 SIZES = {"small": (5, 174), "large": (331, 446)}
@@ -133,10 +133,6 @@ def limits(folder):
             f"{400 * subjects:,}",
             *command(f"fit {folder / 't.csv'} {OPTIONS[task]}", folder / "out"),
         )
-    model, trials = continuous_exposures(10_000)
-    jc.simulate(model, trials).to_frame().to_csv(folder / "t.csv", index=False)
-    line = f"fit {folder / 't.csv'} {OPTIONS['estimation']} --time time --precision linear"
-    row("estimation, an exposure a trial", f"{len(trials):,}", *command(line, folder / "out"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An exact observer whose precision or exposure differs on every trial, beside four levels of it."""
+"""An exact observer whose precision or exposure differs on every trial, beside four levels."""
 
 import sys
 
@@ -24,7 +24,9 @@ def case(name, continuous):
     x = random.uniform(0.1, 1.5, (COUNT, 2))
     x = x if continuous else random.choice(np.linspace(0.1, 1.5, LEVELS), (COUNT, 2))
     frame = pd.DataFrame({"stimulus": random.uniform(40, 160, COUNT), "x1": x[:, 0], "x2": x[:, 1]})
-    frame = frame.assign(red=frame["stimulus"], green=frame["stimulus"] + random.uniform(-30, 30, COUNT))
+    frame = frame.assign(
+        red=frame["stimulus"], green=frame["stimulus"] + random.uniform(-30, 30, COUNT)
+    )
     design = jc.read_trials(frame, task=task, responses=False, **layout)
     model = jc.models.for_trials("bayesian", design, precision="constant" if formula else "linear")
     truth = model.set(**{"precision:x1": 0.8}) if formula else model

@@ -6,7 +6,6 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import jaxcode as jc
-from jaxcode.likelihood.bound import BoundModel
 
 REFERENCE = Path(__file__).parent / "reference"
 CASES = Path(__file__).parent / "cases"
@@ -131,17 +130,3 @@ def estimation_trials(stimulus, response=None, columns=None, **layout):
     frame = pd.DataFrame({"stimulus": stimulus, **(columns or {})})
     frame = frame if response is None else frame.assign(choice=response)
     return jc.read_trials(frame, task="estimation", responses=response is not None, **layout)
-
-
-def assert_derivatives_match_differences(model, trials, step=1e-4, rtol=1e-4):
-    bound = BoundModel(model.task.adapt(trials), trials)
-    size, point = bound.coefficients.sizes[0], np.zeros((1, bound.width))
-    point[0, :size] = 0.1 * np.random.default_rng(0).normal(size=size)
-    here = bound.curvature(point)
-    for i in range(size):
-        move = step * np.eye(bound.width)[[i]]
-        up, down = bound.curvature(point + move), bound.curvature(point - move)
-        slope = (down.pointwise.sum() - up.pointwise.sum()) / (2 * step)
-        bend = (up.gradient - down.gradient)[0] / (2 * step)
-        assert abs(here.gradient[0, i] - slope) < rtol * np.abs(here.gradient).max()
-        assert np.abs(here.hessian[0, i] - bend).max() < rtol * np.abs(here.hessian).max()

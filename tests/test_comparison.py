@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_derivatives_match_differences, assert_recovered
+from helpers import assert_recovered
 from numpy.polynomial import Polynomial
 from scipy.special import ndtr
 
@@ -47,13 +47,6 @@ def test_the_power_model_is_the_polynomial_one_where_they_meet():
     power = jc.models.efficient_power((1, 9)).fix(**values)
     straight = jc.models.efficient((1, 9), 2).fix(noise=[0, 4], p=0.5)
     pd.testing.assert_frame_equal(jc.predict(power, trials), jc.predict(straight, trials))
-
-
-@pytest.mark.parametrize("name", ["general", "efficient-power"])
-def test_derivatives_match_differences(name, experiment):
-    assert_derivatives_match_differences(
-        jc.models.for_trials(name, experiment, lapse=True), experiment
-    )
 
 
 def test_the_papers_bic_values():

@@ -42,13 +42,15 @@ def public_functions():
     for module in (jc, jc.analysis, jc.report, jc.models):
         values = (getattr(module, name) for name in module.__all__)
         yield from (value for value in values if inspect.isfunction(value))
-    yield jc.Fit.contrast
+    model = jc.models.Model
+    yield from (jc.Fit.contrast, model.fix, model.free, model.set, model.with_priors)
 
 
 def test_every_public_function_documents_its_arguments_and_has_an_example():
     for function in public_functions():
         described = function.__doc__.partition("Args:")[2].partition("Example:")[0]
-        names = ", ".join(re.findall(r"^ +([\w, ]+): ", described, re.MULTILINE)).split(", ")
+        arguments = described.partition("Returns:")[0]
+        names = ", ".join(re.findall(r"^ +([\w, ]+): ", arguments, re.MULTILINE)).split(", ")
         assert set(names) == set(inspect.signature(function).parameters) - {"self"}, function
         assert ">>> " in function.__doc__ and ("Returns:" in described or function is jc.save)
 

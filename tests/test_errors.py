@@ -9,6 +9,9 @@ import scipy.stats
 from helpers import Line, estimation_trials, line_trials, search_design
 
 import jaxcode as jc
+from jaxcode.effects.predictors import predictors_for
+from jaxcode.fitting.curvature import Surface
+from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel
 
 COUNT = 24
@@ -102,27 +105,72 @@ def test_gradients_scores_and_curvature_match_finite_differences(design, layout,
         response = random.integers(2, size=COUNT) * 1.0
     accuracy = {"tolerance": 1e-10} if name in ("search", "trace") else {}
     model = jc.models.for_trials(name, trials, **settings, **accuracy)
-    bound = BoundModel(model.task.adapt(trials), trials.with_response(response))
+    model = model.free("tau") if name == "trace" else model
+    assert_contract(BoundModel(model.task.adapt(trials), trials.with_response(response)))
+
+
+def varied(**layout):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.uniform(30, 70, (200, 3)), columns=["stimulus", "b", "pupil"])
+    frame = frame.assign(drug=["on", "off"] * 100, n=5, yes=random.integers(6, size=200))
+    frame = frame.assign(choice=frame["stimulus"] + random.normal(0, 5, 200), one=frame["yes"] % 2)
+    return jc.read_trials(frame, **layout)
+
+
+PAIRED = dict(options=("stimulus", "b"))
+FORMULAS = {
+    "counts, trial by trial": (
+        PAIRED | dict(response="yes", out_of="n"),
+        "constant",
+        "noise ~ drug * pupil",
+    ),
+    "interpolated estimates": (dict(task="estimation"), "flat", "precision ~ pupil"),
+    "interpolated choices": (
+        PAIRED | dict(response="one", first=1),
+        "bayesian",
+        "precision ~ pupil",
+    ),
+}
+
+
+@pytest.mark.parametrize("layout, name, formula", FORMULAS.values(), ids=FORMULAS)
+def test_so_do_those_of_formulas(layout, name, formula):
+    trials = varied(**layout)
+    model = jc.models.for_trials(name, trials)
+    bound = BoundModel(
+        model.task.adapt(trials), trials, predictors_for(model, trials, None, formula)
+    )
+    assert bound.linked.trial_by_trial if name == "constant" else bound.interpolates
+    assert_contract(bound)
+
+
+def assert_contract(bound):
+    """Against differences of the trials' log-likelihoods alone."""
     bound.prior_share[:] = 0
-    size, step = bound.coefficients.sizes[0], 1e-5
-    point = bound.scatter(0.1 * random.normal(size=size))
-    here, moves = bound.curvature(point), step * np.eye(bound.width)[:size, None]
-    up, down = ([bound.curvature(point + sign * x) for x in moves] for sign in (1, -1))
-    scores = np.array([a.pointwise - b.pointwise for a, b in zip(up, down, strict=True)]) / (
-        2 * step
-    )
-    hessian = np.array([a.gradient - b.gradient for a, b in zip(up, down, strict=True)]) / (
-        2 * step
-    )
+    size = bound.coefficients.sizes[0]
+    point, axes = 0.1 * np.random.default_rng(1).normal(size=size), np.eye(size)
+
+    def pointwise(move):
+        return bound.pointwise(bound.coefficients.estimates(point + move))
+
+    def bend(direction, step=2e-4):
+        return (
+            -np.sum(pointwise(step * direction) + pointwise(-step * direction) - 2 * here) / step**2
+        )
 
     def assert_close(found, expected):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * np.abs(expected).max())
 
-    assert np.isfinite(here.pointwise).all() and np.abs(scores).max(1).all()
-    assert_close(here.gradient[0, :size], -scores.sum(1))
-    assert_close(here.subject_scores[0, :size], scores.sum(1))
-    assert_close(here.information[0, :size, :size], scores @ scores.T)
-    assert_close(here.hessian[0, :size, :size], hessian[:, 0, :size])
+    here, scores = pointwise(0), bound.scores(points := bound.scatter(point))
+    slopes = np.array([pointwise(1e-5 * x) - pointwise(-1e-5 * x) for x in axes]) / 2e-5
+    gradient, hessian = Surface(bound, points, Optimiser()).curvatures(scores.information)[0]
+    assert np.isfinite(here).all() and np.abs(slopes).max(1).all()
+    assert_close(gradient, -slopes.sum(1))
+    assert_close(scores.by_subject[0, :size], slopes.sum(1))
+    if not bound.trials.counted:
+        assert_close(scores.information[0, :size, :size], slopes @ slopes.T)
+    directions = np.vstack([axes, np.random.default_rng(2).normal(size=(size, size)) / size**0.5])
+    assert_close([x @ hessian @ x for x in directions], list(map(bend, directions)))
 
 
 def test_an_optimum_on_a_kink_gets_the_error_of_the_slope_around_it():

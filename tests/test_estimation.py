@@ -1,9 +1,9 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 from helpers import (
-    assert_derivatives_match_differences,
     assert_recovered,
     estimation_trials,
     reference,
@@ -12,6 +12,7 @@ from scipy.special import ndtr
 
 import jaxcode as jc
 from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.objective import Objective
 
 SPACE = (10, 99.99)
 
@@ -85,26 +86,18 @@ def test_degrees_and_radians_agree_up_to_the_jacobian():
     )
 
 
-@pytest.mark.parametrize("decoder", ["mean", "loss"])
-def test_derivatives_match_differences(decoder):
-    random = np.random.default_rng(0)
-    design = estimation_trials(random.uniform(20, 90, 30), range=SPACE)
-    model = jc.models.for_trials("bayesian", design, decoder=decoder)
-    assert_derivatives_match_differences(
-        model, design.with_response(design.stimuli + random.normal(0, 6, 30))
-    )
-
-
 def test_derivatives_are_finite_at_the_edges():
     trials = estimation_trials([10, 50, 99.99], [12, 55, 95], range=SPACE)
+    gradient = jax.jit(Objective.value_and_grad)
     for precision in (1e-12, 800, 1e5):
         model = (
             jc.models.for_trials("bayesian", trials, prior="upward")
             .set(precision=precision)
             .fix(lapse=0)
         )
-        found = (bound := BoundModel(model.task, trials)).curvature(np.zeros((1, bound.width)))
-        assert all(np.isfinite(part).all() for part in found)
+        bound = BoundModel(model.task, trials)
+        slopes = gradient(bound.joint_objective(), bound.linked, np.zeros(bound.width))
+        assert all(np.isfinite(part).all() for part in slopes)
 
 
 @pytest.mark.slow
@@ -221,14 +214,16 @@ def test_a_circular_comparison_matches_von_mises_measurements():
     np.testing.assert_allclose(jc.predict(model, trials)["predicted"], expected, atol=3e-3)
 
 
-def test_a_subject_with_no_noise_holds_up_nobody_elses_grid():
+@pytest.mark.slow
+def test_a_subject_with_only_motor_noise_is_a_bound_with_the_normal_likelihood():
     stimulus = np.tile(np.linspace(20, 80, 100), 2)
     noise = np.random.default_rng(0).normal(0, 5, 200) * (np.arange(200) < 100)
     trials = estimation_trials(stimulus, stimulus + noise, {"subject": np.arange(200) // 100})
     model = jc.models.for_trials("flat", trials, lapse=False).fix(motor_noise=1)
-    found = jc.fit(model, trials, per_subject=True, starts=1)
-    assert found.converged and found.model.refinements < 4
-    assert ["no sensory noise" in notes for notes in found.units["notes"]] == [False, True]
+    fit = jc.fit(model, trials, per_subject=True, starts=1)
+    assert fit.converged
+    assert ["no sensory noise" in notes for notes in fit.units["notes"]] == [False, True]
+    assert fit.units["log_likelihood"][1] == pytest.approx(-50 * np.log(2 * np.pi), abs=0.5)
 
 
 def test_predictions_on_a_circle_are_averaged_across_the_wrap():

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SPITZER, reference
+from helpers import SPITZER, Probit, reference
 
 import jaxcode as jc
 
@@ -109,6 +109,7 @@ def test_the_default_observer_converges_on_orientations(data):
     assert fit.converged and "the encoder is flat" in " ".join(fit.warnings)
 
 
+@pytest.mark.slow
 def test_a_mode_decoders_errors_are_borne_out_by_a_step(data):
     trials = jc.read_trials(data / "stocker2006.csv", where="subject=2", scale="log", **SPEEDS)
     model = jc.models.for_trials("bayesian", trials, decoder="mode")
@@ -122,3 +123,29 @@ def test_a_mode_decoders_errors_are_borne_out_by_a_step(data):
         ]
         assert fit.log_likelihood - np.sum(scores) / 2 > 0.25
     assert (table["se"] / table["estimate"]).min() > 0.03
+
+
+def test_a_probit_with_correlated_slopes_agrees_with_lme4(data):
+    frame = pd.read_csv(data / "tonality.csv")
+    # lme4's reference level was the oboe, and ours is the first in the alphabet.
+    frame["instrument"] = frame["instrument"].replace("oboe", "an oboe")
+    trials = jc.read_trials(frame, task="custom", inputs="tuning", response="major", out_of="total")
+    formula = "z ~ tuning * instrument + (1 + tuning | subject)"
+    posterior = jc.sample(Probit(), trials, formulas=formula)
+    assert posterior.converged
+    group, spread = (posterior.rows.query(f"level == '{level}'") for level in ("group", "spread"))
+    intercepts, slopes = [0.529, 0.496, 0.407, 0.821], [0.101, 0.035, 0.028, -0.011]
+    gap = group["estimate"] - [-0.450, 0.932, *intercepts, *slopes]
+    assert (gap.abs() < group["se"] / 2).all() and (gap[:2].abs() < [0.078 / 2, 0.127 / 2]).all()
+    np.testing.assert_allclose(spread["estimate"], [0.467, 0.837], rtol=0.2)
+
+
+def test_precision_falls_with_set_size(data):
+    where = ["task=localize", "condition=perception"]
+    trials = jc.read_trials(data / "mihali2020.csv", where=where, **SEARCH)
+    model = jc.models.for_trials("search", trials, precision="constant")
+    fit = jc.fit(model, trials, formulas="precision ~ log(set_size)")
+    assert fit.converged and fit.log_likelihood > -7680
+    frame = trials.to_frame().assign(predicted=jc.predict(fit)["predicted"].to_numpy())
+    accuracy = frame.groupby("set_size")["predicted"].mean()
+    np.testing.assert_allclose(accuracy, [0.877, 0.737, 0.609, 0.335], atol=0.06)

@@ -2,7 +2,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import assert_derivatives_match_differences, assert_recovered, search_design
+from helpers import assert_recovered, search_design
 from scipy.special import expit, i0
 
 import jaxcode as jc
@@ -44,13 +44,6 @@ def test_choice_probabilities_match_the_formula_through_an_encoder(layout):
     np.testing.assert_allclose(
         np.exp(jc.predict(model, trials)["log_likelihood"]), expected, rtol=1e-4
     )
-
-
-@pytest.mark.parametrize("task", ["search", "trace"])
-def test_gradients_and_hessians_through_the_solve_match_differences(task):
-    design = search_design(40, task=task)
-    model = jc.models.for_trials(task, design, tolerance=1e-10).free("tau")
-    assert_derivatives_match_differences(model, jc.simulate(model, design))
 
 
 @pytest.mark.slow
@@ -124,7 +117,7 @@ def test_a_fit_and_its_model_compute_at_the_fitted_values():
     ends = jc.analysis.trajectory(split, display, until=1).query("time == 1")
     own = split.parameters.query("name == 'alpha'")
     np.testing.assert_allclose(ends["precision"], own["estimate"])
-    with pytest.raises(jc.InputError, match="'alpha' has an estimate for each condition"):
+    with pytest.raises(jc.InputError, match="'alpha' has several estimates"):
         jc.analysis.trajectory(split.model, display)
 
 

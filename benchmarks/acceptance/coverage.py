@@ -14,10 +14,14 @@ def check():
     frame = jc.analysis.averaging_design(SUBJECTS, EACH // 2).to_frame()
     design = jc.read_trials(frame.assign(drug=np.arange(len(frame)) % 2), responses=False)
     model, random = jc.models.constant(design.range), np.random.default_rng(0)
-    values = pd.MultiIndex.from_product([design.subjects, ["0", "1"]], names=["subject", "condition"])
+    values = pd.MultiIndex.from_product(
+        [design.subjects, ["0", "1"]], names=["subject", "condition"]
+    )
     values, truth, intervals = values.to_frame(index=False), NOISE * np.expm1(EFFECT), []
     for run in range(RUNS):
-        logs = random.normal(0, BETWEEN, (SUBJECTS, 1)) + random.normal([0, EFFECT], WITHIN, (SUBJECTS, 2))
+        logs = random.normal(0, BETWEEN, (SUBJECTS, 1)) + random.normal(
+            [0, EFFECT], WITHIN, (SUBJECTS, 2)
+        )
         values = values.assign(name="noise", estimate=NOISE * np.exp(logs.ravel()))
         trials = jc.simulate(model, design, run, parameters=values, by="drug")
         posterior = jc.sample(model, trials, "drug", seed=run)

@@ -8,12 +8,14 @@ import pandas as pd
 
 from jaxcode.analysis.conditions import conditions_of
 from jaxcode.errors import InputError
+from jaxcode.execution.compiling import compiled
 from jaxcode.likelihood import grids
 from jaxcode.models.model import as_model
 from jaxcode.observers.curves import POINTS, profile
 from jaxcode.observers.exact import Observer
 from jaxcode.results.predicting import Source
 from jaxcode.results.result import Result
+from jaxcode.tasks.task import Batching
 
 STABLE = 2e-5
 """The change, as a share of the space, below which a finer grid counts as the same."""
@@ -58,18 +60,17 @@ def observer_profile(
     return pd.concat(tables, ignore_index=True)
 
 
-_at = jax.jit(profile)
-_precision = jax.jit(lambda observer, time: observer.precision(time)[0])
-
-
 def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.DataFrame:
     space = observer.space
     everywhere: Any = (np.arange(POINTS) + 0.5) / POINTS
     x = np.asarray(space.from_unit(everywhere) if x is None else np.ravel(x), float)
-    precision = _precision(observer, float(time))
+    precision, _ = compiled(Observer.precision, 0)(observer, float(time))
 
     def table_of(observer: Observer) -> pd.DataFrame:
-        return pd.DataFrame(jax.device_get(_at(observer, precision, x, success)))
+        program = compiled(
+            profile, 10 * Batching.tabulated(observer.encoding.grid).milliseconds(len(x))
+        )
+        return pd.DataFrame(jax.device_get(program(observer, precision, x, success)))
 
     def agree(coarse: Observer, fine: Observer) -> bool:
         change = (

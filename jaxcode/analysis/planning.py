@@ -131,9 +131,7 @@ def identifiability(
     points = subjects.scatter(group.coordinates(estimates)[row])
     count, information = min(MOST_REPLICATES, -(-SIMULATED_TRIALS // len(trials))), np.zeros(())
     for responses in pooled.simulations(estimates[None], count, seed):
-        information = (
-            information + subjects.with_response(responses).curvature(points, False).information
-        )
+        information = information + subjects.with_response(responses).scores(points, 50).information
     root = (spread or 0.0) * np.eye(width)[None]
     if spread is None and isinstance(source, Posterior):
         scales = source.population.standard(source.rows, source.draws.mean(0, keepdims=True))[0]

@@ -14,7 +14,7 @@ from jaxcode.effects.coefficients import GROUP_KEY, Estimates
 from jaxcode.effects.predictors import By, Formulas, Predictors
 from jaxcode.errors import InputError
 from jaxcode.execution.checkpoints import Arrays, Checkpoints, Client
-from jaxcode.fitting.fit import conclude
+from jaxcode.fitting.fit import run_fit
 from jaxcode.fitting.fitter import Fitter
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, as_model
@@ -222,6 +222,6 @@ def _batch(
     stacked, fits = stack_runs(truth.trials, np.array(list(responses))), []
     for each in fitted:
         fitter = Fitter(stacked, each.predictors, True, priors, STARTS, seed, merge=False)
-        fits.append(conclude(*fitter.run(each.model), seed, [], with_curves=False))
+        fits.append(run_fit(fitter, each.model, with_curves=False))
     figures = {k: fits[0].rows[k].to_numpy(float).reshape(runs, -1) for k in FIGURES}
     return figures | {k: np.column_stack([f.units[k] for f in fits]) for k in ("bic", "converged")}

@@ -49,13 +49,14 @@ def read_evidence(
     worst = ["-inf", "-infinity"] if factor > 0 else ["inf", "infinity"]
     for model in named or table.cells.columns.drop(column):
         impossible = table.cells[model].str.casefold().isin(worst).to_numpy()
-        if not (named or impossible.all() or table.holds_numbers([model])):
+        possible = table[np.flatnonzero(~impossible)]
+        if not (named or impossible.all() or possible.holds_numbers([model])):
             raise InputError(
                 f"{table.source}: column '{model}' holds no log evidences. Name the models' "
                 "columns with --models."
             )
         evidence[model] = np.full(len(table), -np.inf)
-        evidence[model][~impossible] = factor * table[np.flatnonzero(~impossible)].required(model)
+        evidence[model][~impossible] = factor * possible.required(model)
     frame = pd.DataFrame(evidence, subjects)
     if not named:
         _refuse_other_columns(frame, table.source)

@@ -124,7 +124,7 @@ class Coefficients:
     def scaling(self, inverse: bool = False) -> scipy.sparse.csr_array:
         """On the link's scale, from the standardised columns' coefficients to the user's."""
         plain = np.flatnonzero(self.column("effect") < 0)
-        parts = [(np.ones(len(plain)), plain, plain)]
+        parts: list[tuple[np.ndarray, ...]] = [(np.ones(len(plain)), plain, plain)]
         for number, rows in self.table.drop(plain).reset_index().groupby("effect"):
             pairs = rows[[*KEY[:3], "column", "index"]]
             pairs = pairs.merge(pairs, on=KEY[:3])
@@ -165,7 +165,8 @@ class Coefficients:
         rows = rows_in(table, self.table, KEY)
         if otherwise is None:
             self.require_known(rows >= 0)
-        return np.where(rows >= 0, np.append(table["estimate"], 0.0)[rows], otherwise).astype(float)
+        known = np.append(table["estimate"], 0.0)[rows].astype(float)
+        return known if otherwise is None else np.where(rows >= 0, known, otherwise)
 
     def require_known(self, known: np.ndarray, by_subject: bool = True) -> None:
         if known.all():

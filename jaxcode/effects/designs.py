@@ -123,7 +123,8 @@ class Design:
     def require_distinct(self, standard: Matrix, names: list[str], where: str = "") -> None:
         """Refuse the first of these standardised columns that the earlier ones add up to."""
         width = len(names)
-        triangle = np.linalg.qr(np.vstack([standard, np.zeros((width, width))]), mode="r")
+        padded = np.vstack([standard, np.zeros((width, width))])
+        triangle = np.asarray(np.linalg.qr(padded, mode="r"))
         dependent = np.abs(np.diag(triangle)) < COLLINEAR * np.sqrt(len(standard))
         if not dependent.any():
             return

@@ -53,7 +53,7 @@ def tabulate_entries(parameters: Sequence[Parameter], effects: Sequence[Effect])
                 entry = value | ({} if predictor.design.is_level[column] else SLOPE)
                 place = {"term": term, "column": column, "effect": number, "free": target}
                 entries.append(entry | place | {"base": entry["origin"] if target else 0.0})
-                value["free"] &= not target
+                value["free"] = value["free"] and not target
     return pd.DataFrame(entries)
 
 

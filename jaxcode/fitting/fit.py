@@ -1,15 +1,14 @@
 """`fit`: maximum likelihood, or the posterior mode under the model's weak priors."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import optax
 import pandas as pd
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import By, Formulas, predictors_for
+from jaxcode.fitting.curvature import Surface
 from jaxcode.fitting.estimates import tabulate
-from jaxcode.fitting.fitter import ByUnit, Fitter, Solution
+from jaxcode.fitting.fitter import Fitter
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.fitting.verdicts import judge
 from jaxcode.likelihood.grids import COARSE_GRID
@@ -67,26 +66,24 @@ def fit(
         predictors.refuse_bars(NO_POPULATION)
         trials.require_one_direction()
     with working(f"Fitting {model.title}"):
-        return conclude(*fitter.run(model), seed, list(model.open_orders))
+        return run_fit(fitter, model)
 
 
-def conclude(
-    solution: Solution,
-    fine_enough: ByUnit,
-    seed: int,
-    chosen_orders: Sequence[str],
+def run_fit(
+    fitter: Fitter,
+    start: Model,
     with_curves: bool = True,
 ) -> Fit:
-    """Check an optimum and measure its uncertainty."""
-    model, bound, points, _ = solution
-    coefficients, curvature = bound.coefficients, bound.curvature(points)
-    verdicts = judge(bound, points, curvature)
+    """Find an optimum, check it and measure its uncertainty."""
+    (model, bound, points, _), fine_enough = fitter.run(start)
+    coefficients, scores = bound.coefficients, bound.scores(points)
+    verdicts = judge(Surface(bound, points, fitter.optimiser), scores)
     for unit in np.flatnonzero(~fine_enough):
         notes = [COARSE_GRID] * verdicts[unit].converged + verdicts[unit].notes
         verdicts[unit] = verdicts[unit]._replace(converged=False, notes=notes)
     parameters, covariances, curves = tabulate(bound, points, verdicts, with_curves)
 
-    log_likelihood = np.bincount(coefficients.unit_of_trial, curvature.pointwise)
+    log_likelihood = np.bincount(coefficients.unit_of_trial, scores.pointwise)
     units = pd.DataFrame(
         {
             "subject": bound.trials.subjects if bound.per_subject else [""],
@@ -105,14 +102,14 @@ def conclude(
         predictors=bound.predictors,
         parameters=parameters,
         curves=curves,
-        pointwise=curvature.pointwise,
+        pointwise=scores.pointwise,
         converged=bool(units["converged"].all()),
         warnings=tuple(_subject_warnings(units) if bound.per_subject else verdicts[0].notes),
-        seed=seed,
+        seed=fitter.seed,
         provenance=provenance(),
         per_subject=bound.per_subject,
         penalised=bound.penalised,
-        chosen_orders=chosen_orders,
+        chosen_orders=list(start.open_orders),
         units=units,
         covariances=covariances,
     )

@@ -119,7 +119,7 @@ def _turn(
     if method is None:
         # The weak Wolfe conditions. Where rounding hides the change in loss, the slopes decide.
         slope, new_slope = state.gradient @ state.direction, gradient @ state.direction
-        hidden = jnp.abs(loss - state.loss) < rounding * jnp.abs(loss)
+        hidden = jnp.abs(loss - state.loss) < max(rounding, 1e-10) * jnp.abs(loss)
         fell = loss <= state.loss + 1e-4 * state.step * slope
         lower = finite & jnp.where(hidden, new_slope <= -0.8 * slope, fell)
         accept = lower & ((new_slope >= 0.9 * slope) | (state.tries >= 3))

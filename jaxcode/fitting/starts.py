@@ -10,7 +10,7 @@ from jaxcode.fitting.jobs import Job, Optimum, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel
 
-ROUGH, FINE = 1e-4, 1e-12
+ROUGH, FINE = 1e-4, 1e-14
 SPREAD = 0.7
 SAME_OPTIMUM = 0.05
 CONFIRMATIONS = 3
@@ -118,7 +118,7 @@ def _recombine(bound: BoundModel, unit: int, optima: list[Optimum]) -> list[np.n
     Conditions have local optima of their own, and few starts are lucky in all at once.
     """
     first, count = bound.blocks_of(np.array(unit))
-    blocks, touches = first + np.arange(count), np.zeros((count, bound.width))
+    blocks, touches = first + np.arange(int(count)), np.zeros((count, bound.width))
     block, entry = np.nonzero(bound.coefficients.index[bound.blocks.cell[blocks]] >= 0)
     touches[block, bound.position[blocks[block], entry]] = 1
     optima = sorted(optima, key=lambda optimum: optimum.loss)

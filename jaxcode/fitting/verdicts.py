@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxcode.effects.clustering import clustered
 from jaxcode.effects.coefficients import display_names
+from jaxcode.fitting.curvature import Curvature, Surface
 from jaxcode.fitting.identifiability import (
     Weakness,
     find_weaknesses,
@@ -15,9 +16,8 @@ from jaxcode.fitting.identifiability import (
     root_of_inverse,
     without_weak,
 )
-from jaxcode.fitting.kinks import borne_out
-from jaxcode.likelihood.bound import BoundModel, Curvature, Points
-from jaxcode.likelihood.objective import PULL, leash
+from jaxcode.likelihood.bound import BoundModel, Scores
+from jaxcode.likelihood.objective import leash
 from jaxcode.numerics.status import Status
 
 GAIN_LEFT = 1e-3
@@ -43,7 +43,8 @@ class _Coefficients(NamedTuple):
     smoothing: np.ndarray
 
 
-def judge(bound: BoundModel, points: Points, curvature: Curvature) -> list[Verdict]:
+def judge(surface: Surface, scores: Scores) -> list[Verdict]:
+    (bound, points, _), curvatures = surface, surface.curvatures(scores.information)
     coefficients, verdicts = bound.coefficients, []
     names, table = np.array(display_names(coefficients.table), object), coefficients.table
     columns = (
@@ -56,17 +57,26 @@ def judge(bound: BoundModel, points: Points, curvature: Curvature) -> list[Verdi
     for unit, rows in pd.Series(unit_of_trial).groupby(unit_of_trial).indices.items():
         described = _Coefficients(*(x[firsts[unit] : firsts[unit] + sizes[unit]] for x in columns))
         verdicts.append(
-            _judge(bound, unit, rows, outcomes, described, points[unit, : sizes[unit]], curvature)
+            _judge(
+                bound,
+                unit,
+                rows,
+                outcomes,
+                described,
+                points[unit, : sizes[unit]],
+                scores,
+                curvatures[unit],
+            )
         )
     if not bound.task.smooth:
         roots = {
             u: each.root for u, each in enumerate(verdicts) if each.converged and each.root.size
         }
-        for unit, root in borne_out(bound, points, roots).items():
+        for unit, root in surface.borne_out(roots).items():
             verdicts[unit] = verdicts[unit]._replace(root=root)
-    if not bound.per_subject and len(curvature.subject_scores) > 1 and verdicts[0].root.size:
-        scores = curvature.subject_scores[:, : sizes[0]]
-        verdicts[0] = verdicts[0]._replace(root=clustered(verdicts[0].root, scores, coefficients))
+    if not bound.per_subject and len(scores.by_subject) > 1 and verdicts[0].root.size:
+        root = clustered(verdicts[0].root, scores.by_subject[:, : sizes[0]], coefficients)
+        verdicts[0] = verdicts[0]._replace(root=root)
     return verdicts
 
 
@@ -77,16 +87,14 @@ def _judge(
     outcomes: tuple[np.ndarray, np.ndarray],
     coefficients: _Coefficients,
     point: np.ndarray,
+    scores: Scores,
     curvature: Curvature,
 ) -> Verdict:
     size, smoothing = len(point), coefficients.smoothing
     pull = leash(point, bound.reach[unit, :size])[1]
-    gradient = curvature.gradient[unit, :size] + pull
-    stiffness = (pull != 0) * PULL * (1 - (pull / PULL) ** 2) ** 1.5
-    hessian = curvature.hessian[unit, :size, :size] + np.diag(stiffness)
-    information = curvature.information[unit, :size, :size] + np.diag(smoothing * 1.0)
-    failed = curvature.status[rows]
-    numbers = (curvature.pointwise[rows], gradient, hessian, information)
+    gradient, hessian = curvature
+    information = scores.information[unit, :size, :size] + np.diag(smoothing * 1.0)
+    failed, numbers = scores.status[rows], (scores.pointwise[rows], *curvature, information)
     if failed.any() or not all(np.isfinite(each).all() for each in numbers):
         cause = Status(failed.max()).message if failed.any() else "the likelihood is not finite"
         return Verdict(False, np.zeros((size, 0)), np.eye(size), [f"The fit failed: {cause}."])

@@ -1,7 +1,6 @@
 """Trials packed into blocks of one size, each from one group, so that memory follows the trials."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Mapping
 
@@ -11,6 +10,7 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import Coefficients
+from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import batch_factor
 from jaxcode.likelihood.grouping import Grouping, block_size
 from jaxcode.likelihood.linked import Inputs
@@ -87,11 +87,13 @@ def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: 
     rows = rows.reshape(-1, size)
 
     raw = by_block(grouping.task.inputs_of(trials), rows)
-    features = jax.device_get(_prepare(grouping.task, raw, grouping.trial_by_trial))
+    features = compiled(_prepare, rows.size / 2000, (2,))(
+        grouping.task, raw, grouping.trial_by_trial
+    )
     pairs = zip(coefficients.effects, grouping.by_trial, strict=True)
     designs = [effect.matrix[rows if by_trial else rows[:, 0]] for effect, by_trial in pairs]
     return Blocks(
-        Inputs(features, designs),
+        Inputs(jax.device_get(features), designs),
         response[np.arange(size) % len(count), rows],
         coefficients.cells.of_trial[rows[:, 0]],
         rows,
@@ -110,7 +112,6 @@ def prepare(task: AbstractTask, inputs: Mapping[str, jax.Array], trial_by_trial:
     return jax.vmap(task.prepare, -2)({name: x[..., None] for name, x in inputs.items()})
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def _prepare(task: AbstractTask, inputs: dict[str, jax.Array], trial_by_trial: bool) -> PyTree:
     return jax.lax.map(lambda block: prepare(task, block, trial_by_trial), inputs)
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -15,13 +15,14 @@ from jaxtyping import Float, Int
 from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import KEY, Coefficients, Coordinates, Estimates
 from jaxcode.effects.predictors import Predictors
+from jaxcode.execution.compiling import compiled
 from jaxcode.likelihood import programs
 from jaxcode.likelihood.blocks import Blocks, by_block, pack, total
 from jaxcode.likelihood.grouping import Grouping, choose_grouping
 from jaxcode.likelihood.linked import LinkedTask, log_likelihood
 from jaxcode.likelihood.objective import Objective
 from jaxcode.numerics.status import require_solved
-from jaxcode.tasks.task import AbstractTask, Curves
+from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
 
 Points = Float[np.ndarray, "unit position"]
 """Each unit's coordinates, padded to one width."""
@@ -29,15 +30,18 @@ ByTrial = Float[np.ndarray, "trial *part"]
 SETS_A_SOLVE = 20
 
 
-class Curvature(NamedTuple):
-    """`gradient` and `hessian` are the loss's. `information` sums the trials' squared scores."""
+def score_step() -> float:
+    """In coordinates. It is long enough for an adaptive solver's error not to show."""
+    return 1e-4 if jax.dtypes.canonicalize_dtype(float) == np.float64 else 5e-3
+
+
+class Scores(NamedTuple):
+    """The slopes of trials' log-likelihoods. `information` sums their squares."""
 
     pointwise: Float[np.ndarray, " trial"]
     status: Int[np.ndarray, " trial"]
-    subject_scores: Float[np.ndarray, "subject position"]
+    by_subject: Float[np.ndarray, "subject position"]
     information: Float[np.ndarray, "unit position position"]
-    gradient: Points
-    hessian: Float[np.ndarray, "unit position position"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,23 +97,29 @@ class BoundModel:
         vars(other).update(trials=trials, blocks=self.blocks.with_response(trials))
         return other
 
+    def _compiled(self, program: Callable, calls: int) -> Callable:
+        """A program over all the blocks, whose first argument is static."""
+        count, size = self.blocks.rows.shape
+        return compiled(program, calls * count * self.linked.batching.milliseconds(size), (0,))
+
     # Estimates, as they are reported.
 
     def _entries(self, estimates: Estimates) -> Float[np.ndarray, "block entry"]:
         return self.coefficients.by_cell(estimates)[self.blocks.cell]
 
-    def pointwise(self, estimates: Estimates) -> Float[np.ndarray, " trial"]:
+    def pointwise(self, estimates: Estimates, calls: int = 1) -> Float[np.ndarray, " trial"]:
         """Each trial's log-likelihood, which is -inf where a solve failed."""
         data = (self._entries(estimates), self.blocks.inputs, self.blocks.response)
-        values, status = jax.device_get(programs.read(log_likelihood, self.linked, *data))
+        read = self._compiled(programs.read, calls)
+        values, status = jax.device_get(read(log_likelihood, self.linked, *data))
         return self.blocks.total(np.where(status == 0, values, -np.inf))
 
     def predictions(self, draws: Estimates) -> Iterator[tuple[ByTrial, ByTrial]]:
         """For each draw, the trials' mean responses and log-likelihoods."""
         data = jax.device_put((self.blocks.inputs, self.blocks.response))
+        read, both = self._compiled(programs.read, len(draws)), programs.mean_and_log_likelihood
         for entries in map(self._entries, draws):
-            read = programs.mean_and_log_likelihood
-            (mean, pointwise), status = programs.read(read, self.linked, entries, *data)
+            (mean, pointwise), status = read(both, self.linked, entries, *data)
             require_solved(status)
             yield self.blocks.unpack(mean), self.blocks.total(pointwise)
 
@@ -118,7 +128,7 @@ class BoundModel:
         blocks, coefficients = self.blocks, self.coefficients
         block_of_trial, place = np.divmod(blocks.place, blocks.size)
         for block, rows in pd.Series(place[0]).groupby(block_of_trial[0]).indices.items():
-            entries = coefficients.by_cell(draws, cell=blocks.cell[block])
+            entries = coefficients.by_cell(draws, cell=int(blocks.cell[block]))
             data = jax.tree.map(lambda x, block=block: x[block], (blocks.inputs, blocks.response))
             values = np.asarray(programs.pointwise_by_draw(self.linked, entries, *data))
             yield rows, total(values.T[place[:, rows]], blocks.count[:, rows])
@@ -133,14 +143,13 @@ class BoundModel:
         apart = self.with_task(self.task, merge=False) if self.merge else self
         blocks, together = apart.blocks, min(count, SETS_A_SOLVE) if len(draws) == 1 else 1
         inputs = jax.device_put(blocks.inputs)
+        sample = apart._compiled(programs.sample, count // min(together, 4))
         for first in range(0, count, together):
             entries, numbers = (
                 apart._entries(draws[first % len(draws)]),
                 first + np.arange(together),
             )
-            drawn, status = programs.sample(
-                blocks.size, apart.linked, entries, inputs, seed, numbers
-            )
+            drawn, status = sample(blocks.size, apart.linked, entries, inputs, seed, numbers)
             require_solved(status)
             yield from np.moveaxis(blocks.unpack(drawn), 1, 0)[: count - first].astype(float)
 
@@ -159,7 +168,7 @@ class BoundModel:
         """The task of one cell, with each formula at the mean of that cell's trials."""
         coefficients = self.coefficients
         return jax.device_get(
-            programs.task_at(
+            compiled(LinkedTask.at, 0)(
                 self.linked_alone,
                 coefficients.by_cell(estimates, cell=cell),
                 coefficients.typical_designs(cell),
@@ -171,7 +180,12 @@ class BoundModel:
             self.coefficients.by_cell(draws, cell=cell),
             self.coefficients.typical_designs(cell),
         )
-        return jax.device_get(programs.curves(self.linked_alone, entries, designs))
+        curves = self._compiled_curves(programs.curves, len(draws))
+        return jax.device_get(curves(self.linked_alone, entries, designs))
+
+    def _compiled_curves(self, program: Callable, each_cell: int) -> Callable:
+        calls = each_cell * len(self.coefficients.cells)
+        return compiled(program, calls * self.task.batching.milliseconds(4 * CURVE_POINTS))
 
     # Coordinates, as they are fitted.
 
@@ -230,7 +244,8 @@ class BoundModel:
         first, counts = self.blocks_of(units[:, None])
         rows, real = first + np.minimum(np.arange(count), counts - 1), np.arange(count) < counts
         return Objective(
-            *jax.tree.map(lambda x: x[rows], (self.blocks.inputs, self.blocks.response)),
+            jax.tree.map(lambda x: x[rows], self.blocks.inputs),
+            self.blocks.response[rows],
             np.stack([each[own] for each, own in zip(weights, rows, strict=True)])
             * real[..., None],
             self.position[rows],
@@ -245,30 +260,32 @@ class BoundModel:
         data = (blocks.inputs, blocks.response, blocks.weights(), position.astype(np.int32))
         return Objective(*jax.device_put((*data, no_prior, np.full(1, np.inf))))
 
-    def curvature(self, points: Points, second_order: bool = True) -> Curvature:
-        """Without `second_order` the gradient and the Hessian are left at zero."""
+    def scores(self, points: Points, calls: int = 1) -> Scores:
+        """By central differences, which need no program of their own. `calls` is how often."""
         blocks, unit, weights = self.blocks, self.unit_of_block, self.blocks.weights()
-        data = (points[unit[:, None], self.position], blocks.inputs, blocks.response, weights)
-        derivatives = programs.derivatives(self.linked, (*data, self.prior_share), second_order)
-        pointwise, status, scores, gradient, hessian = jax.device_get(derivatives)
-        position = self.position[:, self.linked.moving]
+        moving, data = self.linked.moving, jax.device_put((blocks.inputs, blocks.response))
+        read = self._compiled(programs.read, calls * (2 * len(moving) + 1))
+        here, step = points[unit[:, None], self.position], score_step()
 
-        def by_unit(by_block: np.ndarray) -> np.ndarray:
-            matrix = np.zeros((*points.shape, self.width))
-            np.add.at(
-                matrix, (unit[:, None, None], position[:, :, None], position[:, None]), by_block
+        def at(move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            entries = compiled(programs.estimates_at, 0)(self.linked, here + step * move)
+            values, status = jax.device_get(read(log_likelihood, self.linked, entries, *data))
+            return np.where(status == 0, values, -np.inf).astype(float), status
+
+        with np.errstate(invalid="ignore"):
+            rises = [at(move)[0] - at(-move)[0] for move in np.eye(here.shape[1])[moving]]
+            scores = np.reshape(rises, (len(moving), *weights.shape)).transpose(1, 2, 0) / (
+                2 * step
             )
-            return matrix
-
-        slopes = np.zeros(points.shape)
-        np.add.at(slopes, (unit[:, None], position), gradient)
-        subject_scores = np.zeros((len(self.trials.subjects), self.width))
-        by_trial = (self.trials.subject_index[:, None], position[blocks.place[0] // blocks.size])
-        np.add.at(subject_scores, by_trial, blocks.total(scores))
-        scores = np.where(weights[..., None] > 0, scores, 0)
-        information = by_unit((scores * weights[..., None]).mT @ scores)
-        by_trials = (blocks.total(pointwise), blocks.unpack(status))
-        return Curvature(*by_trials, subject_scores, information, slopes, by_unit(hessian))
+            scores, position = np.where(weights[..., None] > 0, scores, 0), self.position[:, moving]
+            information = np.zeros((*points.shape, self.width))
+            pairs = (unit[:, None, None], position[:, :, None], position[:, None])
+            np.add.at(information, pairs, (scores * weights[..., None]).mT @ scores)
+            by_subject = np.zeros((len(self.trials.subjects), self.width))
+            rows = (self.trials.subject_index[:, None], position[blocks.place[0] // blocks.size])
+            np.add.at(by_subject, rows, blocks.total(scores))
+        pointwise, status = at(np.zeros(here.shape[1]))
+        return Scores(blocks.total(pointwise), blocks.unpack(status), by_subject, information)
 
     def curve_slopes(
         self, cell: int, points: Points
@@ -277,13 +294,14 @@ class BoundModel:
         coefficients, unit = self.coefficients, self.coefficients.cells.unit[cell]
         position = coefficients.by_cell(coefficients.column("position"), -1, cell)
         data = (points[unit, position.clip(0)], coefficients.typical_designs(cell))
-        slopes, values = jax.device_get(programs.curve_slopes(self.linked_alone, *data))
+        program = self._compiled_curves(programs.curve_slopes, len(position))
+        slopes, values = jax.device_get(program(self.linked_alone, *data))
         for name, (x, y) in values.items():
             yield (
                 name,
                 x,
                 y,
-                slopes[name][1] @ (position[:, None] == np.arange(coefficients.sizes[unit])),
+                slopes[name][1] @ (position[:, None] == np.arange(int(coefficients.sizes[unit]))),
             )
 
     def fingerprint(self) -> str:
@@ -291,7 +309,9 @@ class BoundModel:
         coefficients = self.coefficients
         probe = 0.3 * np.random.default_rng(0).standard_normal(len(coefficients))
         digest = hashlib.sha256(coefficients.table[KEY].to_csv().encode())
-        log_prior = self.linked_alone.constrain(coefficients.by_cell(probe, 0.0, 0))[1]
+        log_prior = self.linked_alone.constrain(
+            jax.device_put(coefficients.by_cell(probe, 0.0, 0))
+        )[1]
         for values in (
             self.pointwise(coefficients.estimates(probe)),
             log_prior,

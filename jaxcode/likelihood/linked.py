@@ -15,7 +15,7 @@ from jaxcode.parameters import Parameter, parameters_of, with_values
 from jaxcode.tasks.task import AbstractTask, Batching, Curves, Responses
 
 Entries = Float[Array, " entry"]
-Designs = Sequence[Float[Array, "*trial column"]]
+Designs = Sequence[Float[Array | np.ndarray, "*trial column"]]
 """For each effect, a row that a block's trials share, or one for each trial."""
 Read = TypeVar("Read")
 
@@ -29,9 +29,9 @@ class Inputs(NamedTuple):
 
 class LinkedEffect(eqx.Module):
     parameter: int = eqx.field(static=True)
-    targets: Bool[Array, "*element"]
-    is_level: Bool[Array, " column"]
-    scaling: Float[Array, "column column"]
+    targets: Bool[np.ndarray, "*element"]
+    is_level: Bool[np.ndarray, " column"]
+    scaling: Float[np.ndarray, "column column"]
 
     def constrain(
         self, p: Parameter, coordinates: Float[Array, "column *element"]

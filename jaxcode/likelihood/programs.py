@@ -1,6 +1,5 @@
-"""The compiled programs that `BoundModel` runs over its blocks."""
+"""The programs that `BoundModel` compiles and runs over its blocks."""
 
-import functools
 from collections.abc import Callable, Mapping
 
 import jax
@@ -9,7 +8,6 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxcode.likelihood.blocks import map_blocks, prepare
 from jaxcode.likelihood.linked import Designs, Inputs, LinkedTask, log_likelihood
-from jaxcode.likelihood.objective import block_loss
 from jaxcode.tasks.task import Curves, Responses
 
 ByBlock = Float[Array, "block entry"]
@@ -24,7 +22,6 @@ def mean_and_log_likelihood(responses: Responses, response: Array) -> tuple[Arra
     return mean(responses, response), log_likelihood(responses, response)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def read(
     what: Callable[[Responses, Array], PyTree],
     task: LinkedTask,
@@ -45,7 +42,6 @@ def pointwise_by_draw(
     return jax.lax.map(lambda each: task.pointwise(each, inputs, response)[0], estimates)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def sample(
     size: int, task: LinkedTask, estimates: ByBlock, inputs: Inputs, seed: int, numbers: Array
 ) -> tuple[Float[Array, "block place number *part"], Packed]:
@@ -68,28 +64,8 @@ def sample(
     return map_blocks(one, (estimates, inputs, keys), size, task.batching)
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def derivatives(task: LinkedTask, blocks: tuple, second_order: bool) -> tuple[Array, ...]:
-    """By block: log-likelihoods, statuses, scores, and the loss's gradient and Hessian."""
-
-    def one(block: tuple) -> tuple[Array, ...]:
-        coordinates, *data = block
-
-        def loss(moving: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-            return block_loss(task, coordinates.at[task.moving].set(moving), *data)
-
-        def slopes(moving: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-            if second_order:
-                gradient, (_, pointwise, status) = jax.grad(loss, has_aux=True)(moving)
-            else:
-                gradient, (_, pointwise, status) = 0 * moving, loss(moving)[1]
-            return (gradient, pointwise), (gradient, pointwise, status)
-
-        differentiate = jax.jacfwd(slopes, has_aux=True)
-        (hessian, scores), (gradient, pointwise, status) = differentiate(coordinates[task.moving])
-        return pointwise, status, scores, gradient, hessian
-
-    return jax.lax.map(one, blocks)
+def estimates_at(task: LinkedTask, coordinates: ByBlock) -> ByBlock:
+    return jax.vmap(task.constrain)(coordinates)[0]
 
 
 @jax.jit
@@ -112,12 +88,10 @@ def input_slopes(task: LinkedTask, blocks: tuple) -> tuple[dict[str, Packed], Pa
     return jax.lax.map(lambda block: jax.grad(total, has_aux=True)(*block), blocks)
 
 
-@jax.jit
 def curves(task: LinkedTask, estimates: Float[Array, "draw entry"], designs: Designs) -> Curves:
     return jax.lax.map(lambda each: task.curves(each, designs), estimates)
 
 
-@jax.jit
 def curve_slopes(task: LinkedTask, coordinates: Array, designs: Designs) -> tuple[Curves, Curves]:
     """The curves' derivatives in the entries' coordinates, and the curves."""
 
@@ -125,6 +99,3 @@ def curve_slopes(task: LinkedTask, coordinates: Array, designs: Designs) -> tupl
         return (values := task.curves(task.constrain(coordinates)[0], designs)), values
 
     return jax.jacfwd(twice, has_aux=True)(coordinates)
-
-
-task_at = jax.jit(LinkedTask.at)

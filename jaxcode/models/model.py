@@ -89,17 +89,45 @@ class Model:
         )
 
     def fix(self, **values: Any) -> "Model":
-        """Hold parameters at these values."""
+        """Hold parameters at these values.
+
+        Args:
+            values: By name, in natural units. A vector takes one value, or one for each element.
+
+        Returns:
+            The model, with these parameters left out of every fit.
+
+        Example:
+            >>> model = jc.models.efficient((10, 100), 3).fix(p=1)
+        """
         return self.edited(values, lambda value: {"value": value, "free": False})
 
     def free(self, *names: str) -> "Model":
-        """Fit parameters that are fixed by default."""
+        """Fit parameters that are fixed.
+
+        Args:
+            names: The parameters, or elements of them.
+
+        Returns:
+            The model, whose fits start these parameters at their present values.
+
+        Example:
+            >>> model = jc.models.efficient((10, 100), 3).fix(p=1).free("p")
+        """
         return self.edited(dict.fromkeys(names), lambda _: {"free": True})
 
     def set(self, **values: Any) -> "Model":
         """Give parameters the values to simulate with, or to start a fit from.
 
-        'NAME:TERM' is a coefficient to simulate a formula with, on its link's scale.
+        Args:
+            values: By name, in natural units. 'NAME:TERM' is a formula's coefficient, on its
+                link's scale.
+
+        Returns:
+            The model at these values. What was free is still free.
+
+        Example:
+            >>> model = jc.models.constant((10, 100)).set(noise=20, **{"noise:pupil": -0.4})
         """
         terms = {label: values.pop(label) for label in list(values) if ":" in label}
         if several := [label for label, value in terms.items() if np.size(value) != 1]:
@@ -109,7 +137,18 @@ class Model:
         return dataclasses.replace(edited, coefficients=given)
 
     def with_priors(self, **priors: dist.Distribution) -> "Model":
-        """Replace priors with NumPyro distributions, in natural units."""
+        """Replace priors.
+
+        Args:
+            priors: NumPyro distributions by parameter, in natural units.
+
+        Returns:
+            The model with these priors.
+
+        Example:
+            >>> import numpyro.distributions as dist
+            >>> model = jc.models.constant((10, 100)).with_priors(noise=dist.LogNormal(3, 0.5))
+        """
         return self.edited(priors, lambda prior: {"prior": prior})
 
     def rebuild(self, **settings: Any) -> "Model":

@@ -33,6 +33,11 @@ def masses(log_density: Float[Array, "... cell"], space: AbstractSpace) -> Float
 
 
 class AbstractDecoder(eqx.Module):
+    @property
+    def tie_width(self) -> float:
+        """How close two estimates must be to count as the same, in a grid's cells."""
+        return 1e-7
+
     @abc.abstractmethod
     def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
         """On the unit coordinate."""
@@ -56,6 +61,11 @@ class ModeDecoder(AbstractDecoder):
     @property
     def repulsion(self) -> ArrayLike:
         return 0.25
+
+    @property
+    def tie_width(self) -> float:
+        """Modes pile up at an end, and a sharp tie would make the likelihood jump as each joins."""
+        return 0.3
 
     def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
         """The top of a parabola through the best cell and its neighbours."""

@@ -55,7 +55,7 @@ class Decoded(eqx.Module):
     def weighting(self, blur: ArrayLike = 0.0) -> Float[Array, "feature measurement"]:
         """Times a code's features, the log probability of each measurement."""
         # A kernel narrower than the grid is widened, so that the weights always sum to one.
-        variance = _soft_maximum(self.variance - blur, (NARROWEST * self.step) ** 2) + blur
+        variance = soft_maximum(self.variance - blur, (NARROWEST * self.step) ** 2) + blur
         kernel = self.space.kernel(self.measurements, variance, blur)
         return kernel.at[0].add(-jax.nn.logsumexp(self.space.features(jnp.array(0.5)) @ kernel))
 
@@ -76,7 +76,7 @@ class Decoded(eqx.Module):
         return Mixture(self.weighting(blur), centres, variances)
 
 
-def _soft_maximum(a: Array, b: Array) -> Array:
+def soft_maximum(a: Array, b: Array | float) -> Array:
     larger = jax.lax.stop_gradient(jnp.maximum(a, b))
     return larger * ((a / larger) ** 16 + (b / larger) ** 16) ** (1 / 16)
 

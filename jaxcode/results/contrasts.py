@@ -71,8 +71,8 @@ def usual_contrasts(conditions: Conditions) -> tuple[pd.DataFrame, np.ndarray]:
     labels = [("pair", names[second], names[first]) for first, second in pairs]
     weights = [each[second] - each[first] for first, second in pairs]
     for a, b, c, d in itertools.islice(_squares(conditions.levels), MOST_CONTRASTED**2):
-        sides = (f"({names[high]}) - ({names[low]})" for low, high in ((c, d), (a, b)))
-        labels.append(("interaction", *sides))
+        one, other = (f"({names[high]}) - ({names[low]})" for low, high in ((c, d), (a, b)))
+        labels.append(("interaction", one, other))
         weights.append(each[d] - each[c] - each[b] + each[a])
     return pd.DataFrame(labels, columns=LABELS[2:]), np.reshape(weights, (-1, len(names)))
 

@@ -53,10 +53,12 @@ class Result(abc.ABC):
         for name, term, estimate in single[["name", "term", "estimate"]].to_numpy():
             predictor = self.predictors.of(name)
             if predictor is None or term == "Intercept":
-                known[name] = predictor.link.inverse(estimate) if predictor else estimate
+                known[name] = float(predictor.link.inverse(estimate) if predictor else estimate)
 
         def estimated(p: Parameter) -> Parameter:
-            values = [known.get(k, x) for k, x in zip(p.labels, np.ravel(p.value), strict=True)]
+            values = [
+                known.get(k, float(x)) for k, x in zip(p.labels, np.ravel(p.value), strict=True)
+            ]
             return p.replace(value=np.where(p.free, np.reshape(values, p.free.shape), p.value))
 
         model = dataclasses.replace(self.model, fitted=map_parameters(estimated, self.task))

@@ -1,6 +1,5 @@
-"""A compiled stretch of a chain: NumPyro's NUTS, in turn with jumps of single subjects."""
+"""A compiled stretch of a chain: NUTS, in turn with jumps of single subjects."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -92,8 +91,8 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
     followed, tuned = target.surrogate or target.hierarchy, plan.acceptance > 0
     begin_tuning, tune = dual_averaging(gamma=0.15)
 
-    def potential(position: Array, on_failure: Callable) -> Array:
-        return followed.potential(position, geometry.approximation, on_failure)
+    def potential(position: Array) -> Array:
+        return followed.potential(position, geometry.approximation)
 
     # One loop makes both moves, so that the correction is compiled once. Turn 0 proposes
     # nothing, and serves to score the start.
@@ -115,7 +114,7 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
         return proposal, excess, step_size, tuning, kept
 
     count, real = jnp.zeros((), int), jnp.zeros(())
-    first = Draw(start, count > 0, count, real, real, count, real)
+    first = Draw(start, real, count, count, real, count > 0, count, real)
     empty = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), first)
     carry = (first, real - jnp.inf, plan.step_size, begin_tuning(jnp.log(plan.step_size)), empty)
     *_, tuning, kept = jax.lax.fori_loop(0, 2 * plan.iterations + 1, take, carry)

@@ -1,6 +1,5 @@
 """The hierarchical model in NumPyro: each subject's coefficients scatter around the group's."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -116,7 +115,9 @@ class Hierarchy(eqx.Module):
     def around(
         self, group: Array, scales: Scales, approximation: Approximation
     ) -> Reparameterisation:
-        return Reparameterisation(approximation, group[self.group_row], self.loadings.root(scales))
+        return Reparameterisation(
+            approximation, group[self.group_row], jnp.asarray(self.loadings.root(scales))
+        )
 
     def deviations(self, change: Reparameterisation, offsets: Array) -> tuple[Standard, Array]:
         """Standard normal `offsets` become z's posterior under the approximation.
@@ -140,13 +141,11 @@ class Hierarchy(eqx.Module):
         return change.coordinates(self.deviations(change, offsets)[0])
 
     def log_likelihoods(self, subjects: BySubject) -> Float[Array, " subject"]:
-        by_block = self.objective.log_likelihoods(self.task, subjects.ravel())
+        by_block = self.objective.log_likelihoods(self.task, jnp.ravel(subjects))
         subject = self.objective.position[:, 0] // subjects.shape[1]
         return jnp.zeros(len(subjects)).at[subject].add(by_block)
 
-    def potential(
-        self, position: Position, approximation: Approximation, on_failure: Callable
-    ) -> Array:
+    def potential(self, position: Position, approximation: Approximation) -> Array:
         """The negative log density of a position."""
         group, spreads, *pairs, offsets = jnp.split(position, np.cumsum(self._sizes))
         values = {"spread": spreads, "offsets": offsets}
@@ -156,13 +155,12 @@ class Hierarchy(eqx.Module):
             values[site.name] = (
                 self._element(site).raw(coordinates) if site.is_level else coordinates
             )
-        return potential_energy(self, (approximation, True, on_failure), {}, values)
+        return potential_energy(self, (approximation,), {}, values)
 
     def __call__(
         self,
         approximation: Approximation | None = None,
         observed: bool = True,
-        on_failure: Callable | None = None,
     ) -> None:
         """The NumPyro model. Slopes and spreads are in standard units."""
         values = []
@@ -187,8 +185,6 @@ class Hierarchy(eqx.Module):
         numpyro.factor("change_of_coordinates", correction)
         if observed:
             log_likelihood = _log_likelihood(coordinates.ravel(), self.task, self.objective)
-            if on_failure:
-                on_failure(~jnp.isfinite(jax.lax.stop_gradient(log_likelihood)))
             numpyro.factor("responses", log_likelihood)
 
 

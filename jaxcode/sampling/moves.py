@@ -1,16 +1,16 @@
 """The two moves of a chain. Each is reversible, so either may serve as a proposal."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
-from numpyro.infer.hmc import hmc
 
 from jaxcode.results.diagnostics import DEEPEST
 from jaxcode.sampling.approximation import Approximation
 from jaxcode.sampling.hierarchy import Hierarchy, Position
+from jaxcode.sampling.leapfrog import Potential
+from jaxcode.sampling.nuts import transition
 
 SHALLOW = 5
 """A depth of tree. Before the geometry is known, short paths teach as much as long ones."""
@@ -18,43 +18,35 @@ SHALLOW = 5
 
 class Draw(NamedTuple):
     position: Position
-    diverging: Array
-    n_steps: Array
     energy: Array
+    n_steps: Array
+    shortened_steps: Array
     acceptance_rate: Array
+    diverging: Array
     failed_solves: Array
     surrogate_rejected: Array
     """The share of the draw's two moves that the model turned down."""
 
 
 def nuts(
-    potential: Callable[[Position, Callable], Array],
-    root: Float[Array, "hyper hyper"],
+    potential: Potential,
+    root: Float[ArrayLike, "hyper hyper"],
     start: Position,
     step_size: Array,
     shallow: ArrayLike,
     key: PRNGKeyArray,
 ) -> Draw:
-    """One transition on any potential, which reports a failed solve to the function it is given.
-
-    `root @ root.T` is the inverse mass matrix of the first coordinates. The others have 1.
-    """
-    # Made from a chain's own value, so that under `vmap` each chain has its own count.
-    failures = jax.new_ref(jnp.isnan(start[0]).astype(int))
-
-    def count(failed: Array) -> None:
-        failures[...] += failed
+    """`root @ root.T` is the inverse mass matrix of the first coordinates. The others have 1."""
+    root = jnp.asarray(root)
 
     def position_of(move: Array) -> Position:
         return start + jnp.concatenate([root @ move[: len(root)], move[len(root) :]])
 
-    begin, transition = hmc(lambda move: potential(position_of(move), count))
-    fixed: Any = {"adapt_step_size": False, "adapt_mass_matrix": False, "rng_key": key}
-    state = begin(jnp.zeros_like(start), 1, step_size, max_tree_depth=(SHALLOW, DEEPEST), **fixed)
-    # NumPyro keeps to the first depth during its warm-up, which here is iteration 0.
-    state = transition(state._replace(i=jnp.where(shallow, 0, 1)))
-    statistics = (state.diverging, state.num_steps, state.energy, state.accept_prob)
-    return Draw(position_of(state.z), *statistics, failures[...], jnp.zeros(()))
+    deepest = jnp.where(shallow, SHALLOW, DEEPEST)
+    end, statistics = transition(
+        lambda move: potential(position_of(move)), 0 * start, step_size, deepest, key
+    )
+    return Draw(position_of(end.position), end.energy, *statistics, jnp.zeros(()))
 
 
 def jump(

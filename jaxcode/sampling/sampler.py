@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -21,6 +22,7 @@ WARM_UP = (20, 30, 40, 80)
 SETTLING = 50
 FIRST_SPREAD = 0.3
 APPROXIMATED_DRAWS = 96
+MANY_CALLS = 10_000
 GRID_ERROR, SURROGATE_ERROR = 0.15, 1.0
 """The most that an error in the log-likelihood may vary over draws, as an sd."""
 SubjectDraws = Float[np.ndarray, "draw subject position"]
@@ -137,8 +139,8 @@ class Sampler:
         width = points.shape[2]
 
         def measured(point: np.ndarray) -> list[np.ndarray]:
-            curvature = self.subjects.curvature(self.subjects.padded(point), second_order=False)
-            parts = curvature.subject_scores[:, :width], curvature.information[:, :width, :width]
+            scores = self.subjects.scores(self.subjects.padded(point), MANY_CALLS)
+            parts = scores.by_subject[:, :width], scores.information[:, :width, :width]
             return [np.where(np.isfinite(part), part, 0) for part in parts]
 
         scores, information = map(np.array, zip(*across_cores(measured, points), strict=True))
@@ -146,7 +148,9 @@ class Sampler:
 
 
 def _log_likelihoods(subjects: BoundModel, draws: SubjectDraws) -> Float[np.ndarray, " draw"]:
-    return np.array([subjects.pointwise(each).sum() for each in subjects.estimates(draws)])
+    return np.array(
+        [subjects.pointwise(each, MANY_CALLS).sum() for each in subjects.estimates(draws)]
+    )
 
 
 def agree_over(draws: SubjectDraws, most: float, one: BoundModel, other: BoundModel) -> bool:
@@ -156,7 +160,7 @@ def agree_over(draws: SubjectDraws, most: float, one: BoundModel, other: BoundMo
 
 @jax.jit
 def _root(hierarchy: Hierarchy, position: np.ndarray) -> Float[Array, "subject position z"]:
-    return hierarchy.loadings.root(hierarchy.split(position)[1])
+    return jnp.asarray(hierarchy.loadings.root(hierarchy.split(jnp.asarray(position))[1]))
 
 
 @jax.jit

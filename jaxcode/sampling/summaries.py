@@ -41,7 +41,7 @@ class HierarchicalModel(NamedTuple):
         """Everything that is reported, and its draws. What no deviation moves is the group's."""
         pooled, each = self.pooled.coefficients, self.subjects.coefficients
         loadings = self.population.stacked(each, user_units=True).weights
-        varies = self.subjects.gather(np.asarray(loadings).any(2))
+        varies = self.subjects.gather(np.count_nonzero(np.asarray(loadings), axis=2)) > 0
         tables = [
             pooled.table.assign(level="group"),
             self.population.table,

@@ -15,7 +15,7 @@ from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.numerics.normal import fast_log, log_ndtr
 from jaxcode.observers.curves import observer_curves
-from jaxcode.observers.exact import Decoded, Observer
+from jaxcode.observers.exact import Decoded, Observer, soft_maximum
 from jaxcode.observers.spaces import Circle
 from jaxcode.parameters import map_parameters, value_of
 from jaxcode.tasks.choices import Binary
@@ -123,10 +123,13 @@ class ExactComparison(AbstractTask):
             centres, variances = space.to_unit(features["criterion"][:1]), jnp.zeros(1)
             weights.append(jnp.ones((len(weights[0]), 1)))
         # Ties, such as two modes at the end of the range, split evenly.
-        spread = mixtures[0].variances[:, None] + variances + 1e-18
+        tie = self.observers[0].decoder.tie_width / self.observers[0].encoding.grid
+        spread = soft_maximum(mixtures[0].variances[:, None] + variances, tie**2)
         gap = space.separation(mixtures[0].centres[:, None], centres)
         z = decision.choose(gap * space.length, spread * space.length**2).z
-        chances = [jnp.sum(weights[0] @ jnp.exp(log_ndtr(s * z)) * weights[1], 1) for s in (-1, 1)]
+        tail = jnp.exp(log_ndtr(jnp.where(z < 0, z, -z)))
+        wins = (jnp.where(z < 0, 1 - tail, tail), jnp.where(z < 0, tail, 1 - tail))
+        chances = [jnp.sum(weights[0] @ each * weights[1], 1) for each in wins]
         chances = jnp.stack(chances) + jnp.finfo(z.dtype).tiny ** 0.4
         return fast_log(chances / chances.sum(0))
 

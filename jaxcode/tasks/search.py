@@ -79,7 +79,8 @@ class AbstractSearching(AbstractTask):
 
     @property
     def batching(self) -> Batching:
-        return Batching(largest_block=2048, at_once=2560, overhead=128)
+        explicit = isinstance(self.searcher.dynamics.law, AbstractExplicitLaw)
+        return Batching(largest_block=2048, at_once=2560, overhead=128, cost=1 if explicit else 20)
 
     def refined(self) -> Self | None:
         finer = self.searcher.refined()

@@ -43,7 +43,11 @@ class Batching(NamedTuple):
     alone: int = 6
     """What a trial costs if it has parameter values of its own."""
     cost: float = 1.0
-    """A factor on all these costs, by which versions of one task are compared."""
+    """A factor on all these costs. At 1, `at_once` trials take about a third of a millisecond."""
+
+    def milliseconds(self, size: int) -> float:
+        """Roughly what a block of this size takes."""
+        return self.cost * (size + self.overhead) / self.at_once / 3
 
     @classmethod
     def tabulated(cls, grid: int) -> "Batching":
@@ -52,7 +56,7 @@ class Batching(NamedTuple):
 
     def trial_by_trial(self) -> "Batching":
         at_once = max(8, self.at_once // self.alone)
-        return Batching(min(self.largest_block, at_once), at_once, 4, cost=self.alone)
+        return Batching(min(self.largest_block, at_once), at_once, 4, cost=self.cost * self.alone)
 
 
 class AbstractTask(eqx.Module):

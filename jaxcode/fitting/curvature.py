@@ -1,0 +1,106 @@
+"""The loss's curvature at an optimum, from differences of the gradient that the fit compiled."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxcode.fitting.jobs import Job, solve
+from jaxcode.fitting.optimise import Optimiser
+from jaxcode.likelihood.bound import BoundModel, Points
+
+Steps = Float[np.ndarray, "position axis"]
+Bend = Float[np.ndarray, "axis axis"]
+SHORT_STEP, LONGEST_SHORT_STEP = 0.1, 0.01
+"""In standard errors, and in coordinates."""
+LONGEST_STEP, MOST_ROUNDS = 0.5, 4
+SLACK = 0.4
+"""The least share of the promised fall in the likelihood that a step must meet with."""
+
+
+class Curvature(NamedTuple):
+    """Of one unit's loss. Both are NaN where it cannot be computed."""
+
+    gradient: Float[np.ndarray, " position"]
+    hessian: Float[np.ndarray, "position position"]
+
+
+class Surface(NamedTuple):
+    """Each unit's loss around its point."""
+
+    bound: BoundModel
+    points: Points
+    optimiser: Optimiser
+
+    def _evaluate(self, moves: Mapping[int, Steps]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """The losses and gradients at the point, and then after each move."""
+        weights, jobs = self.bound.blocks.weights(), []
+        for unit, own in moves.items():
+            points = self.points[unit] + self.bound.padded(np.vstack([np.zeros(len(own)), own.T]))
+            jobs += [Job(unit, weights, point) for point in points]
+        # An optimiser's first turn only evaluates.
+        ends, values = iter(solve(self.bound, jobs, 0.0, self.optimiser._replace(max_steps=1))), {}
+        for unit, own in moves.items():
+            each = [next(ends) for _ in range(own.shape[1] + 1)]
+            losses = np.array([end.loss for end in each])
+            gradients = np.array([end.gradient[: len(own)] for end in each], float)
+            values[unit] = losses, np.where(np.isfinite(losses)[:, None], gradients, np.nan)
+        return values
+
+    def curvatures(self, information: Float[np.ndarray, "unit p p"]) -> list[Curvature]:
+        """Steps follow the information's axes, so that a steep one does not blur a shallow one."""
+        axes = {}
+        for unit, size in enumerate(self.bound.coefficients.sizes):
+            known = np.nan_to_num(information[unit, :size, :size], posinf=0, neginf=0)
+            strength, directions = np.linalg.eigh(known)
+            axes[unit] = directions * np.minimum(
+                LONGEST_SHORT_STEP, SHORT_STEP / strength.clip(1) ** 0.5
+            )
+        moves = {unit: np.hstack([x, -x, 2 * x, -2 * x]) for unit, x in axes.items()}
+        curvatures = []
+        for unit, (_, gradients) in self._evaluate(moves).items():
+            up, down, far_up, far_down = np.split(gradients[1:], 4)
+            # With three points, a curved ridge would pass for curvature along it.
+            hessian = np.linalg.solve(axes[unit].T, (8 * (up - down) - far_up + far_down) / 12)
+            curvatures.append(Curvature(gradients[0], (hessian + hessian.T) / 2))
+        return curvatures
+
+    def borne_out(self, roots: Mapping[int, Steps]) -> dict[int, Steps]:
+        """A wider root of the covariance, for each unit whose own a whole step does not bear out.
+
+        At a kink, such as a mode decoder leaves, the curvature says nothing of a step away.
+        """
+        steps, wider = dict(roots), {}
+        for _ in range(MOST_ROUNDS):
+            shares = {
+                unit: np.minimum(1, LONGEST_STEP / np.linalg.norm(root, axis=0))
+                for unit, root in steps.items()
+            }
+            taken, steps = {unit: steps[unit] * shares[unit] for unit in steps}, {}
+            for unit, bend in self._bends(taken).items():
+                slack = (np.diag(bend) < SLACK) & (shares[unit] == 1)
+                if slack.any():
+                    stretch = np.where(slack, np.diag(bend).clip(1 / 25) ** -0.5, 1)
+                    steps[unit] = taken[unit] * stretch
+                if slack.any() or unit in wider:
+                    wider[unit] = taken[unit] @ _inverse_root(bend)
+        return wider
+
+    def _bends(self, steps: Mapping[int, Steps]) -> dict[int, Bend]:
+        """The mean curvature over each pair of steps. A unit whose solve fails is left out."""
+        moves, bends = {unit: np.hstack([x, -x]) for unit, x in steps.items()}, {}
+        for unit, (losses, gradients) in self._evaluate(moves).items():
+            if np.isfinite(gradients).all():
+                change = np.subtract(*np.split(gradients[1:], 2)) @ steps[unit]
+                bends[unit] = (change + change.T) / 4
+                np.fill_diagonal(bends[unit], np.reshape(losses[1:] - losses[0], (2, -1)).sum(0))
+        return bends
+
+
+def _inverse_root(bend: Bend) -> Bend:
+    strength, directions = np.linalg.eigh(bend)
+    if strength.min() > 0:
+        return directions / np.sqrt(strength)
+    # A step that ended on another kink has a wild slope, but its rise still holds.
+    return np.diag(np.diag(bend).clip(1e-4) ** -0.5)
