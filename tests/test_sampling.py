@@ -258,7 +258,12 @@ def test_global_sensitivity_over_a_posterior_is_all_the_slopes(posterior):
     assert not ranking["bound"][0]
 
 
-def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(monkeypatch):
+def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(trials, monkeypatch):
+    class Cliff(Line):
+        def respond(self, features):
+            line = super().respond(features)[0]
+            return dist.Normal(line.loc + 100 * (self.slope.value > 2.5), line.scale), 0
+
     run, made = sampler.Sampler.run, []
 
     def watched(self, iterations, acceptance=0.0):
@@ -267,12 +272,17 @@ def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(monkeypa
         return found
 
     monkeypatch.setattr(sampler.Sampler, "run", watched)
-    trials = jc.analysis.averaging_experiment(5, 87)
-    found = jc.sample(jc.models.efficient(trials.range), trials, max_draws=750)
+    found = jc.sample(jc.models.Model(Cliff()).fix(scatter=0.5), trials, max_draws=750)
     everything = np.concatenate(made, axis=1)
     np.testing.assert_array_equal(found.tree["sample_stats/diverging"], everything)
     assert found.checks["divergences"] == everything.sum() > 0
     assert not found.converged and f"{everything.sum()} divergences" in found.headline
+
+
+def test_five_subjects_funnels_are_visited_with_shorter_steps():
+    trials = jc.analysis.averaging_experiment(5, 87)
+    found = jc.sample(jc.models.efficient(trials.range), trials)
+    assert found.converged and found.tree["sample_stats/shortened_steps"].sum() > 0
     assert "BIC chose noise_nodes" in " ".join(found.cautions)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import KEY, Coefficients, Coordinates, Estimates
@@ -243,15 +243,12 @@ class BoundModel:
         """One for each job, stacked, and padded with weightless repeats up to `count` blocks."""
         first, counts = self.blocks_of(units[:, None])
         rows, real = first + np.minimum(np.arange(count), counts - 1), np.arange(count) < counts
-        return Objective(
-            jax.tree.map(lambda x: x[rows], self.blocks.inputs),
-            self.blocks.response[rows],
-            np.stack([each[own] for each, own in zip(weights, rows, strict=True)])
-            * real[..., None],
-            self.position[rows],
-            self.prior_share[rows] * real[..., None],
-            self.reach[units],
-        )
+        shared = (self.blocks.inputs, self.blocks.response, self.position, self.prior_share)
+        inputs, response, position, prior_share = jax.tree.map(lambda x: x[rows], shared)
+        weight = np.stack([each[own] for each, own in zip(weights, rows, strict=True)])
+        real = real[..., None]
+        parts: PyTree = (weight * real, position, prior_share * real, self.reach[units])
+        return Objective(inputs, response, *parts)
 
     def joint_objective(self) -> Objective:
         """All the units' likelihoods, as one function of their coordinates laid end to end."""
