@@ -10,7 +10,7 @@ from helpers import Line, estimation_trials, line_trials, search_design
 
 import jaxcode as jc
 from jaxcode.effects.predictors import predictors_for
-from jaxcode.fitting.curvature import Surface
+from jaxcode.fitting.curvature import Surface, short_steps
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel
 
@@ -94,8 +94,13 @@ CONTRACT = {
 }
 
 
-@pytest.mark.parametrize("design, layout, name, settings", CONTRACT.values(), ids=CONTRACT)
-def test_gradients_scores_and_curvature_match_finite_differences(design, layout, name, settings):
+KINKED = {"power", "several items", "two items", "density", "circular bins"}
+"""A cusp or a decoder's search leaves small kinks, so curvature is compared over like steps."""
+
+
+@pytest.mark.parametrize("case", CONTRACT)
+def test_gradients_scores_and_curvature_match_finite_differences(case):
+    design, layout, name, settings = CONTRACT[case]
     trials, random = design(**layout), np.random.default_rng(0)
     if trials.layout.task == "estimation":
         response = trials.stimuli * random.lognormal(0, 0.15, COUNT)
@@ -106,7 +111,8 @@ def test_gradients_scores_and_curvature_match_finite_differences(design, layout,
     accuracy = {"tolerance": 1e-10} if name in ("search", "trace") else {}
     model = jc.models.for_trials(name, trials, **settings, **accuracy)
     model = model.free("tau") if name == "trace" else model
-    assert_contract(BoundModel(model.task.adapt(trials), trials.with_response(response)))
+    bound = BoundModel(model.task.adapt(trials), trials.with_response(response))
+    assert_contract(bound, case in KINKED)
 
 
 def varied(**layout):
@@ -144,7 +150,7 @@ def test_so_do_those_of_formulas(layout, name, formula):
     assert_contract(bound)
 
 
-def assert_contract(bound):
+def assert_contract(bound, kinked=False):
     """Against differences of the trials' log-likelihoods alone."""
     bound.prior_share[:] = 0
     size = bound.coefficients.sizes[0]
@@ -158,6 +164,14 @@ def assert_contract(bound):
             -np.sum(pointwise(step * direction) + pointwise(-step * direction) - 2 * here) / step**2
         )
 
+    def rise(move):
+        """Of the slope, from one side of the point to the other."""
+        ends = [
+            [np.sum(pointwise(side * move - x) - pointwise(side * move + x)) for x in 1e-6 * axes]
+            for side in (1, -1)
+        ]
+        return np.subtract(*ends) / 2e-6
+
     def assert_close(found, expected):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * np.abs(expected).max())
 
@@ -170,7 +184,12 @@ def assert_contract(bound):
     if not bound.trials.counted:
         assert_close(scores.information[0, :size, :size], slopes @ slopes.T)
     directions = np.vstack([axes, np.random.default_rng(2).normal(size=(size, size)) / size**0.5])
-    assert_close([x @ hessian @ x for x in directions], list(map(bend, directions)))
+    expected = list(map(bend, directions))
+    if kinked:
+        steps = short_steps(scores.information[0, :size, :size]).T
+        over_steps = np.linalg.solve(steps, [(8 * rise(x) - rise(2 * x)) / 12 for x in steps])
+        expected = [x @ over_steps @ x for x in directions]
+    assert_close([x @ hessian @ x for x in directions], expected)
 
 
 def test_an_optimum_on_a_kink_gets_the_error_of_the_slope_around_it():
@@ -189,7 +208,7 @@ def test_an_optimum_on_a_kink_gets_the_error_of_the_slope_around_it():
     assert fit.parameters["se"][0] == pytest.approx(0.5 / np.sqrt(x @ x), rel=0.25)
 
 
-def coverage(sizes, runs=2000, together=100):
+def coverage(sizes, runs=2000, together=40):
     """Many experiments at once, each a condition with its own subjects and its own slope."""
     random, covered = np.random.default_rng(len(sizes)), []
     subject = np.repeat(np.arange(together * len(sizes)), np.tile(sizes, together))

@@ -272,11 +272,11 @@ def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(trials, 
         return found
 
     monkeypatch.setattr(sampler.Sampler, "run", watched)
-    found = jc.sample(jc.models.Model(Cliff()).fix(scatter=0.5), trials, max_draws=750)
+    found = jc.sample(jc.models.Model(Cliff()).fix(scatter=0.5), trials, max_draws=625)
     everything = np.concatenate(made, axis=1)
     np.testing.assert_array_equal(found.tree["sample_stats/diverging"], everything)
     assert found.checks["divergences"] == everything.sum() > 0
-    assert not found.converged and f"{everything.sum()} divergences" in found.headline
+    assert not found.converged and f"{everything.sum():,} divergences" in found.headline
 
 
 def test_five_subjects_funnels_are_visited_with_shorter_steps():

@@ -50,7 +50,8 @@ def read_evidence(
     for model in named or table.cells.columns.drop(column):
         impossible = table.cells[model].str.casefold().isin(worst).to_numpy()
         possible = table[np.flatnonzero(~impossible)]
-        if not (named or impossible.all() or possible.holds_numbers([model])):
+        blank = (possible.cells[model] == "").all()
+        if not (named or blank or possible.holds_numbers([model])):
             raise InputError(
                 f"{table.source}: column '{model}' holds no log evidences. Name the models' "
                 "columns with --models."

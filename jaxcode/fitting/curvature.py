@@ -49,14 +49,8 @@ class Surface(NamedTuple):
         return values
 
     def curvatures(self, information: Float[np.ndarray, "unit p p"]) -> list[Curvature]:
-        """Steps follow the information's axes, so that a steep one does not blur a shallow one."""
-        axes = {}
-        for unit, size in enumerate(self.bound.coefficients.sizes):
-            known = np.nan_to_num(information[unit, :size, :size], posinf=0, neginf=0)
-            strength, directions = np.linalg.eigh(known)
-            axes[unit] = directions * np.minimum(
-                LONGEST_SHORT_STEP, SHORT_STEP / strength.clip(1) ** 0.5
-            )
+        sizes = enumerate(self.bound.coefficients.sizes)
+        axes = {unit: short_steps(information[unit, :size, :size]) for unit, size in sizes}
         moves = {unit: np.hstack([x, -x, 2 * x, -2 * x]) for unit, x in axes.items()}
         curvatures = []
         for unit, (_, gradients) in self._evaluate(moves).items():
@@ -96,6 +90,12 @@ class Surface(NamedTuple):
                 bends[unit] = (change + change.T) / 4
                 np.fill_diagonal(bends[unit], np.reshape(losses[1:] - losses[0], (2, -1)).sum(0))
         return bends
+
+
+def short_steps(information: Float[np.ndarray, "position position"]) -> Steps:
+    """They follow the information's axes, so that a steep one does not blur a shallow one."""
+    strength, directions = np.linalg.eigh(np.nan_to_num(information, posinf=0, neginf=0))
+    return directions * np.minimum(LONGEST_SHORT_STEP, SHORT_STEP / strength.clip(1) ** 0.5)
 
 
 def _inverse_root(bend: Bend) -> Bend:

@@ -81,8 +81,7 @@ def failures(table: pd.DataFrame, checks: Mapping[str, float]) -> list[str]:
     if divergences := checks["divergences"]:
         found.append(
             f"{divergences:,} of the transitions diverged, so part of the posterior may be "
-            "missing. Raise --target-accept, or share or fix a parameter that the data determine "
-            "poorly."
+            "missing. Share or fix a parameter that the data determine poorly."
         )
     if failed := checks["failed_solves"]:
         found.append(f"{failed:,} proposals were rejected because the model could not be solved.")
