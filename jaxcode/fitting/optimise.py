@@ -21,6 +21,8 @@ LBFGS = optax.chain(optax.scale_by_lbfgs(memory_size=20), optax.scale(-1.0))
 EVALUATIONS_A_CHUNK = 200
 LONGEST_STEP = 2.0
 MOST_TRIES = 16
+QUIET, MOST_QUIET_STEPS = 1e-9, 10
+"""A few steps that promise less polish the last digits. Toward a limit they would go on and on."""
 
 
 class State(NamedTuple):
@@ -134,11 +136,12 @@ def _turn(
         lower = accept = finite
         promise, step = gradient @ gradient / 1e3, jnp.ones_like(loss)
 
-    quiet_steps = jnp.where(promise < least, state.quiet_steps + 1, 0)
+    quiet_steps = jnp.where(promise < jnp.maximum(least, QUIET), state.quiet_steps + 1, 0)
+    settled = quiet_steps >= jnp.where(promise < least, 3, MOST_QUIET_STEPS)
     moved = State(
         *(point, loss, gradient, log_likelihoods, direction, memory),
         *(step, jnp.zeros_like(loss), jnp.full_like(loss, jnp.inf), state.tries * 0),
-        *(quiet_steps, state.evaluations, (quiet_steps >= 3) | (promise < least * 1e-3)),
+        *(quiet_steps, state.evaluations, settled | (promise < least * 1e-3)),
     )
     short = jnp.where(lower, state.step, state.short)
     long = jnp.where(lower, state.long, state.step)
