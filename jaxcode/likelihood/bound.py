@@ -257,23 +257,22 @@ class BoundModel:
         data = (blocks.inputs, blocks.response, blocks.weights(), position.astype(np.int32))
         return Objective(*jax.device_put((*data, no_prior, np.full(1, np.inf))))
 
-    def scores(self, points: Points, calls: int = 1) -> Scores:
-        """By central differences, which need no program of their own. `calls` is how often."""
+    def scores(self, points: Points, calls: int = 1, one_sided: bool = False) -> Scores:
+        """By differences, which need no program of their own. `calls` is how often."""
         blocks, unit, weights = self.blocks, self.unit_of_block, self.blocks.weights()
         moving, data = self.linked.moving, jax.device_put((blocks.inputs, blocks.response))
-        read = self._compiled(programs.read, calls * (2 * len(moving) + 1))
         here, step = points[unit[:, None], self.position], score_step()
-
-        def at(move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            entries = compiled(programs.estimates_at, 0)(self.linked, here + step * move)
-            values, status = jax.device_get(read(log_likelihood, self.linked, entries, *data))
-            return np.where(status == 0, values, -np.inf).astype(float), status
-
+        ahead = step * np.eye(here.shape[1])[moving]
+        moves = np.vstack([0 * here[0], ahead, -ahead])
+        moved = np.asarray(compiled(programs.estimates_at, 0)(self.linked, here + moves[:, None]))
+        moved = moved[: len(moving) + 1] if one_sided else moved
+        read = self._compiled(programs.read, calls * len(moved))
+        found = jax.device_get([read(log_likelihood, self.linked, x, *data) for x in moved])
+        values = np.array([np.where(status == 0, x, -np.inf) for x, status in found], float)
+        pointwise, up, down = np.split(values, [1, len(moving) + 1])
         with np.errstate(invalid="ignore"):
-            rises = [at(move)[0] - at(-move)[0] for move in np.eye(here.shape[1])[moving]]
-            scores = np.reshape(rises, (len(moving), *weights.shape)).transpose(1, 2, 0) / (
-                2 * step
-            )
+            slopes = (up - pointwise) / step if one_sided else (up - down) / (2 * step)
+            scores = slopes.transpose(1, 2, 0)
             scores, position = np.where(weights[..., None] > 0, scores, 0), self.position[:, moving]
             information = np.zeros((*points.shape, self.width))
             pairs = (unit[:, None, None], position[:, :, None], position[:, None])
@@ -281,8 +280,8 @@ class BoundModel:
             by_subject = np.zeros((len(self.trials.subjects), self.width))
             rows = (self.trials.subject_index[:, None], position[blocks.place[0] // blocks.size])
             np.add.at(by_subject, rows, blocks.total(scores))
-        pointwise, status = at(np.zeros(here.shape[1]))
-        return Scores(blocks.total(pointwise), blocks.unpack(status), by_subject, information)
+        status = blocks.unpack(found[0][1])
+        return Scores(blocks.total(pointwise[0]), status, by_subject, information)
 
     def curve_slopes(
         self, cell: int, points: Points

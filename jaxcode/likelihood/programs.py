@@ -64,8 +64,8 @@ def sample(
     return map_blocks(one, (estimates, inputs, keys), size, task.batching)
 
 
-def estimates_at(task: LinkedTask, coordinates: ByBlock) -> ByBlock:
-    return jax.vmap(task.constrain)(coordinates)[0]
+def estimates_at(task: LinkedTask, coordinates: Float[Array, "move block entry"]) -> Array:
+    return jax.vmap(jax.vmap(task.constrain))(coordinates)[0]
 
 
 @jax.jit

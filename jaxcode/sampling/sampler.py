@@ -139,7 +139,7 @@ class Sampler:
         width = points.shape[2]
 
         def measured(point: np.ndarray) -> list[np.ndarray]:
-            scores = self.subjects.scores(self.subjects.padded(point), MANY_CALLS)
+            scores = self.subjects.scores(self.subjects.padded(point), MANY_CALLS, one_sided=True)
             parts = scores.by_subject[:, :width], scores.information[:, :width, :width]
             return [np.where(np.isfinite(part), part, 0) for part in parts]
 
