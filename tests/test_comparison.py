@@ -118,3 +118,7 @@ def test_orders_never_exceed_the_distinct_stimuli():
     assert jc.fit(jc.models.noise(trials.range), trials).model.orders == {"noise_nodes": 2}
     with pytest.raises(jc.InputError, match="2 distinct stimuli"):
         jc.fit(jc.models.noise(trials.range, 3), trials)
+
+
+def test_a_model_with_no_bias_draws_exactly_none(fitted):
+    assert not fitted.curves.query("curve == 'bias'")[["value", "lower", "upper"]].any(axis=None)

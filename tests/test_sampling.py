@@ -8,13 +8,16 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 import scipy.stats
 from helpers import Line, line_trials
 from scipy.special import logsumexp
 
 import jaxcode as jc
+from jaxcode.comparing.loo import loo_warnings
 from jaxcode.execution.threads import count_cores
+from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.sampling import approximation, sampler
 from jaxcode.sampling import sample as sampling
 
@@ -73,6 +76,13 @@ def test_a_bad_pareto_k_is_reported(trials):
     x[0], y[0] = 30, -30
     odd = jc.sample(KNOWN_SCATTER, dataclasses.replace(trials, inputs={"x": x}, response=y))
     assert "Pareto k" in " ".join(jc.report.result_page(odd, loo=jc.loo(odd)).cautions)
+
+
+def test_an_assured_answers_pareto_k_is_no_alarm():
+    z = np.random.default_rng(0).normal([[6.0], [-3.0]], 1, (2, 1000))
+    elpd, k = leave_one_out(scipy.stats.norm.logcdf(z))
+    assert (k > 0.7).all()
+    assert loo_warnings(pd.DataFrame({"elpd": elpd, "pareto_k": k}))[0].startswith("1 trial")
 
 
 def test_a_new_subject_gets_the_populations_prediction(posterior):

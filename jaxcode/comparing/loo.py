@@ -12,7 +12,7 @@ from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.progress import track
 from jaxcode.results.posterior import Posterior
 
-WORST_K = 0.7
+WORST_K, ASSURED = 0.7, 1e-3
 MOST_POINTWISE = 500_000_000
 
 
@@ -45,7 +45,9 @@ def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
 
 
 def loo_warnings(table: pd.DataFrame) -> list[str]:
-    bad = int((~(table["pareto_k"] <= WORST_K)).sum())
+    # An answer that every draw all but assures has a long tail of weights that are all nearly 1.
+    assured = table["elpd"].abs() < ASSURED
+    bad = int((~(table["pareto_k"] <= WORST_K) & ~assured).sum())
     return [f"{bad} trials have a Pareto k above {WORST_K}, so LOO is unreliable."] * bool(bad)
 
 

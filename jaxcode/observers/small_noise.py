@@ -138,4 +138,6 @@ class PolynomialTransform(eqx.Module):
         return identity + jnp.dot(self.basis, self.weights.value)
 
     def __call__(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
-        return polynomials.evaluate(self.series, standardise(x, self.range))
+        # With x kept out of the series, no weights give a bias of exactly 0.
+        departure = jnp.dot(self.basis, self.weights.value)
+        return x + polynomials.evaluate(departure, standardise(x, self.range))
