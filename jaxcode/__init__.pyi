@@ -13,6 +13,7 @@ from .data.tables import read_evidence as read_evidence
 from .data.tables import read_prior as read_prior
 from .data.trials import Trials as Trials
 from .errors import InputError as InputError
+from .execution.cache import use_cache as use_cache
 from .fitting.fit import fit as fit
 from .models.model import named as named
 from .numerics.sphere import log_normaliser as log_normaliser

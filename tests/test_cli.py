@@ -197,6 +197,13 @@ def test_a_repeated_command_reuses_its_compilations_and_needs_no_cache(tmp_path)
     assert command(*line, **dict.fromkeys(homes, str(tmp_path / "t.csv"))).returncode == 0
 
 
+def test_python_keeps_compilations_once_asked_even_after_its_first(tmp_path):
+    code = "import jaxcode as jc; jc.log_normaliser(3, 1.0); print(jc.use_cache()); "
+    homes = dict.fromkeys(["XDG_CACHE_HOME", "HOME"], str(tmp_path / "cache"))
+    folder = Path(command("-c", code + "jc.log_normaliser(3, [1.0, 2.0])", **homes).stdout.strip())
+    assert folder.is_relative_to(tmp_path) and list(folder.glob("*-cache"))
+
+
 def test_an_absent_gpu_is_an_error():
     done = command("-m", "jaxcode", "dynamics", "--device", "gpu", JAX_PLATFORMS="cpu")
     assert (done.returncode, "no GPU" in done.stderr, "Traceback" in done.stderr) == (

@@ -51,8 +51,10 @@ def test_every_public_function_documents_its_arguments_and_has_an_example():
         described = function.__doc__.partition("Args:")[2].partition("Example:")[0]
         arguments = described.partition("Returns:")[0]
         names = ", ".join(re.findall(r"^ +([\w, ]+): ", arguments, re.MULTILINE)).split(", ")
-        assert set(names) == set(inspect.signature(function).parameters) - {"self"}, function
-        assert ">>> " in function.__doc__ and ("Returns:" in described or function is jc.save)
+        expected = set(inspect.signature(function).parameters) - {"self"}
+        assert set(names) - {""} == expected, function
+        assert ">>> " in function.__doc__
+        assert "Returns:" in function.__doc__ or function is jc.save
 
 
 @pytest.mark.slow

@@ -12,7 +12,8 @@ import pytest
 from helpers import CASES, Line, line_trials
 
 import jaxcode as jc
-from jaxcode.cli import cache, main
+from jaxcode.cli import main
+from jaxcode.execution import cache
 
 FIT = ["fit", str(CASES / "clean.csv"), "--model", "constant"]
 

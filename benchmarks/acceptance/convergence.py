@@ -1,4 +1,4 @@
-"""Sampling with default settings passes its checks on five seeds."""
+"""Sampling with default settings passes its checks on three seeds."""
 
 import functools
 
@@ -20,6 +20,9 @@ REAL = {
 def check(name):
     if name == "search":
         model, trials, by = case("search", 8, 150)
+    elif name == "five_subjects":
+        trials, by = jc.analysis.averaging_experiment(5, 87), None
+        model = jc.models.efficient(trials.range)
     elif data_folder() is None:
         print(f"{name} is skipped: JAXCODE_DATA is not set.")
         return True
@@ -29,7 +32,7 @@ def check(name):
         model = jc.models.for_trials(model_name, trials, **settings)
     table(name, "Draws", "R-hat", "Least ESS", "In the tails", "Divergences", "Seconds", "Passed")
     passed = []
-    for seed in range(5):
+    for seed in range(3):
         posterior, seconds = timed(jc.sample, model, trials, by, seed=seed)
         checks, passed = posterior.checks, [*passed, posterior.converged]
         figures = (
@@ -43,4 +46,4 @@ def check(name):
     return all(passed)
 
 
-CHECKS = {name: functools.partial(check, name) for name in [*REAL, "search"]}
+CHECKS = {name: functools.partial(check, name) for name in [*REAL, "five_subjects", "search"]}

@@ -19,8 +19,7 @@ def set_up(device: str | None, float32: bool) -> None:
     atexit.register(gc.freeze)
     import jax
 
-    from jaxcode import runtime as runtime
-    from jaxcode.cli.cache import use_cache
+    from jaxcode.execution.cache import use_cache
 
     if device == "gpu" and jax.default_backend() != "gpu":
         raise InputError(

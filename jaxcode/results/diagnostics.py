@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from arviz_stats.base.array import array_stats
 from jaxtyping import Float
 
 from jaxcode.effects.coefficients import display_names
@@ -19,6 +18,9 @@ Statistics = Mapping[str, Float[np.ndarray, "chain draw"]]
 
 
 def mixing(draws: Float[np.ndarray, "chain draw quantity"]) -> pd.DataFrame:
+    # Importing this takes most of a second, which a fit need not spend.
+    from arviz_stats.base.array import array_stats
+
     # One chain can be compared only with itself, so it is cut in two.
     halves = (
         draws

@@ -1,4 +1,4 @@
-"""The compilations that commands keep for later runs."""
+"""Compilations that are kept for later runs."""
 
 import contextlib
 import os
@@ -8,22 +8,38 @@ from pathlib import Path
 
 import jax
 import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
+
+from jaxcode import runtime as runtime
 
 MOST_BYTES = 500_000_000
 DAMAGED = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
 
 
-def use_cache() -> None:
+def use_cache() -> Path | None:
+    """Keep compilations on disk, as the command line does, so that later runs start sooner.
+
+    Returns:
+        The folder: `JAX_COMPILATION_CACHE_DIR`, or else one in the user's cache folder. None if
+        that cannot be written.
+
+    Example:
+        >>> folder = jc.use_cache()
+    """
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if chosen := os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         _renew_damaged(Path(chosen))
-        return
+        return Path(chosen)
     with contextlib.suppress(OSError):
         folder = platformdirs.user_cache_path("jaxcode", ensure_exists=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
+            # JAX settles at its first compilation whether there is a cache.
+            compilation_cache.reset_cache()
             _renew_damaged(folder)
             trim(folder, MOST_BYTES)
+            return folder
+    return None
 
 
 def trim(folder: Path, most_bytes: int) -> None:
