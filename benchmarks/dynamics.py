@@ -102,10 +102,8 @@ def in_stan(program, compiling):
 
 def main(folder):
     exact = jax.jit(vmapped, static_argnums=1)(POINT, 1e-12)
-    solvers, times = (
-        {"jaxcode": in_jax(ours, jax.grad), "Diffrax, vmapped": in_jax(vmapped, jax.jacfwd)},
-        [],
-    )
+    solvers = {"jaxcode": in_jax(ours, jax.grad), "Diffrax, vmapped": in_jax(vmapped, jax.jacfwd)}
+    times = []
     if found := stan.compiled("dynamics", folder):
         solvers["Stan, ode_rk45"] = in_stan(*found)
     table("2,000 displays", "Tolerance", "Worst error", "Compile s", "Run ms", "Times jaxcode's")

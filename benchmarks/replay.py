@@ -40,10 +40,8 @@ def spec(bound):
 def cells(bound, unit=0, included=True):
     """Each cell's trials, and the positions of its transform, noise and p."""
     coefficients, found = bound.coefficients, []
-    names, position = (
-        coefficients.table["name"].str[0].to_numpy(),
-        coefficients.table["position"].to_numpy(),
-    )
+    names = coefficients.table["name"].str[0].to_numpy()
+    position = coefficients.table["position"].to_numpy()
     for cell in np.flatnonzero(coefficients.cells.unit == unit):
         own = coefficients.index[cell][coefficients.index[cell] >= 0]
         rows = np.flatnonzero((coefficients.cells.of_trial == cell) & included)

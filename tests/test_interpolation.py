@@ -12,11 +12,9 @@ from jaxcode.likelihood.bound import BoundModel
 
 COUNT = 240
 RANDOM = np.random.default_rng(0)
-STIMULUS, PUPIL, TIMES = (
-    RANDOM.uniform(20, 90, (2, COUNT)),
-    RANDOM.normal(size=COUNT),
-    RANDOM.uniform(0.2, 2, (2, COUNT)),
-)
+STIMULUS = RANDOM.uniform(20, 90, (2, COUNT))
+PUPIL = RANDOM.normal(size=COUNT)
+TIMES = RANDOM.uniform(0.2, 2, (2, COUNT))
 
 
 def estimates(**layout):

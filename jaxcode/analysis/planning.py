@@ -120,14 +120,10 @@ def identifiability(
     if not isinstance(source, Result):
         source = dataclasses.replace(model := as_model(source), fitted=model.at_values(trials))
     pooled, estimates = bind_typical(source, trials, by, formulas)
-    subjects, group = (
-        dataclasses.replace(pooled, per_subject=True, merge=False),
-        pooled.coefficients,
-    )
-    row, width = (
-        rows_in(group.table, subjects.coefficients.table),
-        subjects.coefficients.sizes.max(),
-    )
+    subjects = dataclasses.replace(pooled, per_subject=True, merge=False)
+    group = pooled.coefficients
+    row = rows_in(group.table, subjects.coefficients.table)
+    width = subjects.coefficients.sizes.max()
     points = subjects.scatter(group.coordinates(estimates)[row])
     count, information = min(MOST_REPLICATES, -(-SIMULATED_TRIALS // len(trials))), np.zeros(())
     for responses in pooled.simulations(estimates[None], count, seed):

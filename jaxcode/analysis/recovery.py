@@ -120,10 +120,8 @@ def recover(
     Example:
         >>> recovery = jc.analysis.recover(fit, runs=20)
     """
-    candidate, checkpoints = (
-        _candidate(source, trials_of(source, trials), by, formulas),
-        Checkpoints(client, resume),
-    )
+    candidate = _candidate(source, trials_of(source, trials), by, formulas)
+    checkpoints = Checkpoints(client, resume)
     if isinstance(source, Result) and not _same_meaning(
         source.task, source.require_model().task.adapt(candidate.trials)
     ):
@@ -172,10 +170,8 @@ def confusion(
         >>> plain = jc.fit(jc.models.constant(trials.range), trials)
         >>> table = jc.analysis.confusion({"efficient": fit, "constant": plain}, runs=10)
     """
-    trials, checkpoints = (
-        trials_of(next(iter(sources.values())), trials),
-        Checkpoints(client, resume),
-    )
+    trials = trials_of(next(iter(sources.values())), trials)
+    checkpoints = Checkpoints(client, resume)
     candidates = [_candidate(source, trials, by, formulas) for source in sources.values()]
     checkpoints.claim("confusion", lambda: ([c.identity() for c in candidates], runs, priors, seed))
     rows = []

@@ -131,10 +131,8 @@ def global_sensitivity(
         (values, scales), basis = _draws(source, coefficients, count), np.eye(len(coefficients))
     else:
         # A formula's priors are independent for its standardised columns, not for the user's.
-        (values, scales), basis = (
-            _sobol(probed.bound, count, seed),
-            coefficients.scaling().toarray(),
-        )
+        values, scales = _sobol(probed.bound, count, seed)
+        basis = coefficients.scaling().toarray()
 
     def measure(repeat: int) -> list[np.ndarray]:
         squares, outputs = jax.device_get(_squared_slopes(probed.function, basis, values[repeat]))

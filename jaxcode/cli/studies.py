@@ -43,10 +43,8 @@ def predict(
     """
     saved = jc.load(result)
     trials = _like(saved, data, where, None)
-    found, summary = (
-        jc.predict(saved, trials),
-        {"n_trials": trials.n_trials, "n_dropped": trials.n_dropped},
-    )
+    found = jc.predict(saved, trials)
+    summary = {"n_trials": trials.n_trials, "n_dropped": trials.n_dropped}
     if not saved.converged:
         say(*saved.warnings[:3])
     if trials.table.find(trials.layout.response):

@@ -60,10 +60,8 @@ class Comparison:
         if "bic" not in self.models:
             return []
         labels = self.models["label"]
-        by_bic, held_out = (
-            labels[self.models["bic"].argmin()],
-            labels[self.models["held_out"].argmax()],
-        )
+        by_bic = labels[self.models["bic"].argmin()]
+        held_out = labels[self.models["held_out"].argmax()]
         why = self.against_bic or "they charge for parameters in different ways"
         verdict = "BIC" if self.criterion == "bic" else "the held-out scores"
         text = f"BIC favours '{by_bic}' and the held-out scores '{held_out}', because {why}"

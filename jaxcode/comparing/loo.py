@@ -71,10 +71,8 @@ def with_log_likelihood(posterior: Posterior) -> xr.DataTree:
     values = np.empty((len(posterior.draws), len(posterior.trials)))
     for rows, pointwise in _chunks(posterior, len(values)):
         values[:, rows] = pointwise.T
-    tree, values = (
-        posterior.tree.copy(),
-        values.reshape(posterior.checks["chains"], -1, len(values.T)),
-    )
+    tree = posterior.tree.copy()
+    values = values.reshape(posterior.checks["chains"], -1, len(values.T))
     coords = {name: tree["posterior"][name] for name in ("chain", "draw")}
     tree["log_likelihood"] = xr.Dataset({"response": (("chain", "draw", "trial"), values)}, coords)
     return tree

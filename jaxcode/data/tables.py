@@ -108,11 +108,9 @@ def read_prior(source: Any) -> dict[str, Any]:
     """
     table = load_table(source, ["density"])
     x, y = (table.column(name, "a column of that name") for name in ("stimulus", "density"))
-    stimulus, density, others = (
-        table.required(x),
-        table.required(y),
-        table.cells.columns.drop([x, y]),
-    )
+    stimulus = table.required(x)
+    density = table.required(y)
+    others = table.cells.columns.drop([x, y])
     table.refuse(y, density < 0, "is negative")
     if len(others) > 1:
         raise InputError(f"{table.source}: a prior has 'stimulus', 'density' and one condition.")

@@ -189,10 +189,8 @@ class Coefficients:
         effect = self.entries["effect"].to_numpy()[entry]
         uses = self.table.iloc[self.index[cell, entry]].assign(cell=cell, effect=effect)
         for _, used in uses.groupby(KEY[:3], sort=False):
-            pairs, rows = (
-                used[["effect", "cell"]].drop_duplicates().to_numpy(),
-                used.drop_duplicates("term"),
-            )
+            pairs = used[["effect", "cell"]].drop_duplicates().to_numpy()
+            rows = used.drop_duplicates("term")
             matrix = np.vstack([self.effects[e].matrix[trials_of[c]] for e, c in pairs])
             design, rows = self.effects[pairs[0, 0]].predictor.design, rows.sort_values("column")
             trial = np.concatenate([trials_of[c] for _, c in pairs])

@@ -50,10 +50,8 @@ class Design:
         values = self.values(frame)
         if centred:
             values |= {v: x - x.mean(0) for v, x in values.items() if v not in self.levels}
-        ones, parts = (
-            np.ones(len(frame)),
-            [[values[v][:, i] for v, i in p.items()] for p in self.picks],
-        )
+        ones = np.ones(len(frame))
+        parts = [[values[v][:, i] for v, i in p.items()] for p in self.picks]
         return np.column_stack([functools.reduce(np.multiply, part, ones) for part in parts])
 
     def values(self, frame: pd.DataFrame) -> dict[Variable, Matrix]:

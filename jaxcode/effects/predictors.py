@@ -118,10 +118,8 @@ def parameter_name(label: str) -> str:
 def predictors_for(model: Model, trials: Trials, by: By, formulas: Formulas) -> Predictors:
     """Predictors from rules such as 'prior' and 'noise:prior', and from formulas' texts."""
     free = [p for p in parameters_of(model.task) if p.free.any()]
-    splits, predictors = (
-        _splits(free, require_trials(trials), by),
-        _formulas(free, trials, formulas),
-    )
+    splits = _splits(free, require_trials(trials), by)
+    predictors = _formulas(free, trials, formulas)
     for target, predictor in predictors.items():
         if target != parameter_name(target) and model.open_orders:
             predictor.formula.refuse("an element is named. Give the number of nodes as well")

@@ -89,10 +89,8 @@ class Fitter:
         fine_enough = np.ones(len(solution.points), bool)
 
         def agree(coarse: Solution, fine: Solution) -> bool:
-            unit, estimates = (
-                coarse.bound.coefficients.unit_of_trial,
-                coarse.bound.estimates(coarse.points),
-            )
+            unit = coarse.bound.coefficients.unit_of_trial
+            estimates = coarse.bound.estimates(coarse.points)
             with np.errstate(invalid="ignore"):
                 change = fine.bound.pointwise(estimates) - coarse.bound.pointwise(estimates)
             errors = np.bincount(unit, np.where(np.isfinite(change), change, 0))

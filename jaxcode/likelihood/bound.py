@@ -145,10 +145,8 @@ class BoundModel:
         inputs = jax.device_put(blocks.inputs)
         sample = apart._compiled(programs.sample, count // min(together, 4))
         for first in range(0, count, together):
-            entries, numbers = (
-                apart._entries(draws[first % len(draws)]),
-                first + np.arange(together),
-            )
+            entries = apart._entries(draws[first % len(draws)])
+            numbers = first + np.arange(together)
             drawn, status = sample(blocks.size, apart.linked, entries, inputs, seed, numbers)
             require_solved(status)
             yield from np.moveaxis(blocks.unpack(drawn), 1, 0)[: count - first].astype(float)
@@ -176,10 +174,8 @@ class BoundModel:
         )
 
     def curves(self, cell: int, draws: Estimates) -> Curves:
-        entries, designs = (
-            self.coefficients.by_cell(draws, cell=cell),
-            self.coefficients.typical_designs(cell),
-        )
+        entries = self.coefficients.by_cell(draws, cell=cell)
+        designs = self.coefficients.typical_designs(cell)
         curves = self._compiled_curves(programs.curves, len(draws))
         return jax.device_get(curves(self.linked_alone, entries, designs))
 

@@ -41,11 +41,9 @@ def choose_grouping(task: AbstractTask, trials: Trials, coefficients: Coefficien
 def _groupings(
     task: AbstractTask, trials: Trials, coefficients: Coefficients
 ) -> Iterator[Grouping]:
-    effects, cell, inputs = (
-        coefficients.effects,
-        coefficients.cells.of_trial,
-        task.inputs_of(trials),
-    )
+    effects = coefficients.effects
+    cell = coefficients.cells.of_trial
+    inputs = task.inputs_of(trials)
 
     def grouped(variant: AbstractTask) -> Grouping:
         names = [parameters_of(task)[effect.parameter].name for effect in effects]

@@ -61,10 +61,8 @@ def by_condition(
 
 @styled
 def plot_ratios(table: pd.DataFrame) -> Figure:
-    conditions, colours = (
-        palette(table["condition"]),
-        palette(table["chooser"][table["chooser"] != "subjects"]),
-    )
+    conditions = palette(table["condition"])
+    colours = palette(table["chooser"][table["chooser"] != "subjects"])
     figure, axes = panels(
         list(conditions), height=0.9 + 0.22 * len(colours), sharex=True, sharey=True
     )

@@ -212,10 +212,8 @@ def result_page(
         >>> figure = jc.report.result_page(fit)["curves"].figure
     """
     findings = [SIMULATED] * result.trials.simulated + [result.headline + "."]
-    cautions, sections = (
-        [*result.warnings] * result.converged + result.cautions,
-        list(_estimates(result)),
-    )
+    cautions = [*result.warnings] * result.converged + result.cautions
+    sections = list(_estimates(result))
     if result.model is not None and np.isfinite(result.log_likelihood):
         cautions += large_noise(result)
         try:

@@ -100,10 +100,8 @@ def effects(
     conditions: Conditions, rows: pd.DataFrame, intervals: Intervals
 ) -> Iterator[pd.DataFrame]:
     """Along each number's range with the others at their means, or else in each condition."""
-    typical, names = (
-        conditions.typical[:MOST_DRAWN],
-        np.array(conditions.names[:MOST_DRAWN], object),
-    )
+    typical = conditions.typical[:MOST_DRAWN]
+    names = np.array(conditions.names[:MOST_DRAWN], object)
     numbers = conditions.frame.select_dtypes(float)
     for column in list(numbers) or [""]:
         x = (

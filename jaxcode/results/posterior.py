@@ -94,10 +94,8 @@ class Posterior(Result):
         table, link = self._sampled.table, self._sampled.link
         group, own = self._rows_of("group", table), self._rows_of("subject", table)
         known = link(values[:, own])[:, own >= 0] - link(values[:, group])[:, own >= 0]
-        scales, random = (
-            self.population.standard(self.rows, values),
-            np.random.default_rng(self.seed),
-        )
+        scales = self.population.standard(self.rows, values)
+        random = np.random.default_rng(self.seed)
         return self.population.draw(new, table[own >= 0], known, scales, random)
 
     @property

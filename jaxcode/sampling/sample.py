@@ -87,10 +87,8 @@ def sample(
     if size * draws > MOST_VALUES:
         raise InputError(f"These draws would hold more than the limit of {MOST_VALUES:,} values.")
     max_draws = min(max_draws, MOST_VALUES // size)
-    checkpoints, settings = (
-        Checkpoints(client, resume),
-        (chains, draws, max_draws, target_accept, seed),
-    )
+    checkpoints = Checkpoints(client, resume)
+    settings = (chains, draws, max_draws, target_accept, seed)
     priors = (
         sampled.population.owners,
         describe_prior(sampled.hierarchy.spread_prior.distribution),
@@ -130,10 +128,8 @@ def _draw_until_checked(
     while True:
         left = range(made, wanted, STRETCH)
         for first in track(left, "Sampling", len(left)):
-            stretch, approximation = (
-                sampler.run(min(STRETCH, wanted - first)),
-                sampler.geometry.approximation,
-            )
+            stretch = sampler.run(min(STRETCH, wanted - first))
+            approximation = sampler.geometry.approximation
             positions = stretch.pop("position")
             subjects = np.stack([subject_draws(hierarchy, approximation, x) for x in positions])
             stretches.append(stretch | {"subjects": subjects})

@@ -34,12 +34,10 @@ class Sampler:
     def __init__(
         self, hierarchy: Hierarchy, subjects: BoundModel, checkpoints: Checkpoints, seed: int
     ):
-        self.hierarchy, self.subjects, self.checkpoints, self.seed = (
-            hierarchy,
-            subjects,
-            checkpoints,
-            seed,
-        )
+        self.hierarchy = hierarchy
+        self.subjects = subjects
+        self.checkpoints = checkpoints
+        self.seed = seed
         self.surrogate = (task := subjects.task.coarsened()) and subjects.with_task(task)
         self.step_size, self.stretches, self.refinements = 0.25, 0, 0
         self._compiled: set[object] = set()
@@ -84,10 +82,8 @@ class Sampler:
 
             def adopt(finer: BoundModel) -> BoundModel:
                 self.surrogate, self.subjects = self.subjects, finer
-                self.hierarchy, self.refinements = (
-                    self.hierarchy.with_model(finer),
-                    self.refinements + 1,
-                )
+                self.hierarchy = self.hierarchy.with_model(finer)
+                self.refinements = self.refinements + 1
                 return finer
 
             agree = functools.partial(agree_over, draws, GRID_ERROR)

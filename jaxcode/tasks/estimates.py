@@ -94,10 +94,8 @@ class Estimates(eqx.Module):
     @property
     def _kernels(self) -> tuple[Array, Array]:
         """The mixture's centres and variances on each trial."""
-        (_, centres, variances), shape = (
-            self.mixture,
-            (len(self.code), self.mixture.centres.shape[-1]),
-        )
+        _, centres, variances = self.mixture
+        shape = (len(self.code), self.mixture.centres.shape[-1])
         if self.shares is not None:
             centres = centres[0] + self.shares @ self.space.difference(centres, centres[0])
             variances = jnp.exp(self.shares @ jnp.log(variances))
