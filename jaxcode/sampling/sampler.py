@@ -83,7 +83,7 @@ class Sampler:
             def adopt(finer: BoundModel) -> BoundModel:
                 self.surrogate, self.subjects = self.subjects, finer
                 self.hierarchy = self.hierarchy.with_model(finer)
-                self.refinements = self.refinements + 1
+                self.refinements += 1
                 return finer
 
             agree = functools.partial(agree_over, draws, GRID_ERROR)
