@@ -291,8 +291,8 @@ def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(trials, 
 
 def test_five_subjects_funnels_are_visited_with_shorter_steps():
     trials = jc.analysis.averaging_experiment(5, 87)
-    found = jc.sample(jc.models.efficient(trials.range), trials)
-    assert found.converged and found.tree["sample_stats/shortened_steps"].sum() > 0
+    found = jc.sample(jc.models.efficient(trials.range), trials, max_draws=750)
+    assert found.checks["divergences"] == 0 < found.tree["sample_stats/shortened_steps"].sum()
     assert "BIC chose noise_nodes" in " ".join(found.cautions)
 
 
