@@ -27,7 +27,7 @@ from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
 Points = Float[np.ndarray, "unit position"]
 """Each unit's coordinates, padded to one width."""
 ByTrial = Float[np.ndarray, "trial *part"]
-SETS_A_SOLVE = 20
+SETS_A_SOLVE, DRAWS_A_MILLISECOND = 20, 50_000
 
 
 def score_step() -> float:
@@ -94,13 +94,15 @@ class BoundModel:
     def with_response(self, response: ByTrial) -> Self:
         """The same packing, which must not have merged any trials, for other responses."""
         other, trials = copy.copy(self), dataclasses.replace(self.trials, response=response)
-        vars(other).update(trials=trials, blocks=self.blocks.with_response(trials))
+        blocks = self.blocks.with_response(trials)
+        vars(other).update(trials=trials, blocks=blocks, linked=self.linked)
         return other
 
-    def _compiled(self, program: Callable, calls: int) -> Callable:
+    def _compiled(self, program: Callable, calls: int, draws: int = 0) -> Callable:
         """A program over all the blocks, whose first argument is static."""
         count, size = self.blocks.rows.shape
-        return compiled(program, calls * count * self.linked.batching.milliseconds(size), (0,))
+        each = calls * self.linked.batching.milliseconds(size) + draws * size / DRAWS_A_MILLISECOND
+        return compiled(program, count * each, (0,))
 
     # Estimates, as they are reported.
 
@@ -143,7 +145,7 @@ class BoundModel:
         apart = self.with_task(self.task, merge=False) if self.merge else self
         blocks, together = apart.blocks, min(count, SETS_A_SOLVE) if len(draws) == 1 else 1
         inputs = jax.device_put(blocks.inputs)
-        sample = apart._compiled(programs.sample, count // min(together, 4))
+        sample = apart._compiled(programs.sample, count // min(together, 4), count)
         for first in range(0, count, together):
             entries = apart._entries(draws[first % len(draws)])
             numbers = first + np.arange(together)
