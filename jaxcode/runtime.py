@@ -14,6 +14,10 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)
 os.environ["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512 " + os.environ.get("XLA_FLAGS", "")
 
 
+def single_precision() -> bool:
+    return jax.dtypes.canonicalize_dtype(float).name == "float32"
+
+
 def provenance() -> dict[str, str]:
     """What a result records about where it was computed."""
     libraries = ("jaxcode", "jax", "jaxlib", "equinox", "diffrax", "optax", "numpyro", "numpy")

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from helpers import Line, line_trials
+from helpers import Line, estimation_trials, line_trials
 
 import jaxcode as jc
 from jaxcode.fitting import optimise
@@ -115,3 +115,17 @@ def test_compilations_do_not_grow_with_the_subjects():
         jc.cross_validate(Line(), line_trials(subjects, each=30))
         counts.append(optimise._advance._cache_size())
     assert counts == [2, 2]
+
+
+def test_single_precision_gives_an_observer_the_same_errors(tmp_path):
+    design = estimation_trials(np.random.default_rng(0).uniform(0, 180, 3000), period=180)
+    model = jc.models.for_trials("bayesian", design)
+    fit = jc.fit(model, jc.simulate(model.set(precision=12), design), priors=True, starts=1)
+    jc.save(fit, tmp_path / "result.nc")
+    code = "import jaxcode as jc; f = jc.load('.'); "
+    code += "jc.save(jc.fit(f.model, f.trials, priors=True, starts=1), 'single.nc')"
+    single = os.environ | {"JAX_ENABLE_X64": "0"}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=single, check=True)
+    found = jc.load(tmp_path / "single.nc")
+    assert found.converged and found.provenance["precision"] == "float32"
+    np.testing.assert_allclose(found.rows["se"], fit.rows["se"], rtol=0.03)

@@ -223,7 +223,10 @@ def coverage(sizes, runs=2000, together=40):
     return np.mean(covered)
 
 
-@pytest.mark.parametrize("sizes", [[40] * 3, [40] * 5, [40] * 20, [200, 20, 20, 40, 20]], ids=str)
+SLOWLY = [pytest.param([40] * count, marks=pytest.mark.slow) for count in (5, 20)]
+
+
+@pytest.mark.parametrize("sizes", [[40] * 3, [200, 20, 20, 40, 20], *SLOWLY], ids=str)
 def test_intervals_from_few_subjects_cover(sizes):
     assert coverage(sizes) >= 0.93
 

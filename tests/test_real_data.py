@@ -125,6 +125,7 @@ def test_a_mode_decoders_errors_are_borne_out_by_a_step(data):
     assert (table["se"] / table["estimate"]).min() > 0.03
 
 
+@pytest.mark.slow
 def test_a_probit_with_correlated_slopes_agrees_with_lme4(data):
     frame = pd.read_csv(data / "tonality.csv")
     # lme4's reference level was the oboe, and ours is the first in the alphabet.

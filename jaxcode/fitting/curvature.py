@@ -9,13 +9,14 @@ from jaxtyping import Float
 from jaxcode.fitting.jobs import Job, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel, Points
+from jaxcode.runtime import single_precision
 
 Steps = Float[np.ndarray, "position axis"]
 Bend = Float[np.ndarray, "axis axis"]
 SHORT_STEP, LONGEST_SHORT_STEP = 0.1, 0.01
 """In standard errors, and in coordinates."""
 LONGEST_STEP, MOST_ROUNDS = 0.5, 4
-SLACK = 0.4
+SLACK = 0.7
 """The least share of the promised fall in the likelihood that a step must meet with."""
 
 
@@ -95,7 +96,9 @@ class Surface(NamedTuple):
 def short_steps(information: Float[np.ndarray, "position position"]) -> Steps:
     """They follow the information's axes, so that a steep one does not blur a shallow one."""
     strength, directions = np.linalg.eigh(np.nan_to_num(information, posinf=0, neginf=0))
-    return directions * np.minimum(LONGEST_SHORT_STEP, SHORT_STEP / strength.clip(1) ** 0.5)
+    lengths = np.minimum(LONGEST_SHORT_STEP, SHORT_STEP / strength.clip(1) ** 0.5)
+    # In single precision, rounding would swamp the difference over so short a step.
+    return directions * lengths * (5 if single_precision() else 1)
 
 
 def _inverse_root(bend: Bend) -> Bend:

@@ -22,17 +22,13 @@ from jaxcode.likelihood.grouping import Grouping, choose_grouping
 from jaxcode.likelihood.linked import LinkedTask, log_likelihood
 from jaxcode.likelihood.objective import Objective
 from jaxcode.numerics.status import require_solved
+from jaxcode.runtime import single_precision
 from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
 
 Points = Float[np.ndarray, "unit position"]
 """Each unit's coordinates, padded to one width."""
 ByTrial = Float[np.ndarray, "trial *part"]
 SETS_A_SOLVE, DRAWS_A_MILLISECOND = 20, 50_000
-
-
-def score_step() -> float:
-    """In coordinates. It is long enough for an adaptive solver's error not to show."""
-    return 1e-4 if jax.dtypes.canonicalize_dtype(float) == np.float64 else 5e-3
 
 
 class Scores(NamedTuple):
@@ -259,27 +255,31 @@ class BoundModel:
         """By differences, which need no program of their own. `calls` is how often."""
         blocks, unit, weights = self.blocks, self.unit_of_block, self.blocks.weights()
         moving, data = self.linked.moving, jax.device_put((blocks.inputs, blocks.response))
-        here, step = points[unit[:, None], self.position], score_step()
-        ahead = step * np.eye(here.shape[1])[moving]
+        here = points[unit[:, None], self.position]
+        # The step is long enough for rounding and an adaptive solver's error not to show.
+        step = 5e-3 if single_precision() else 1e-4
+        ahead, sides = step * np.eye(here.shape[1])[moving], 1 if one_sided else 2
         moves = np.vstack([0 * here[0], ahead, -ahead])
         moved = np.asarray(compiled(programs.estimates_at, 0)(self.linked, here + moves[:, None]))
-        moved = moved[: len(moving) + 1] if one_sided else moved
-        read = self._compiled(programs.read, calls * len(moved))
-        found = jax.device_get([read(log_likelihood, self.linked, x, *data) for x in moved])
-        values = np.array([np.where(status == 0, x, -np.inf) for x, status in found], float)
-        pointwise, up, down = np.split(values, [1, len(moving) + 1])
+        read = self._compiled(programs.read, calls * (1 + sides * len(moving)))
+
+        def at(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, status = map(np.asarray, read(log_likelihood, self.linked, entries, *data))
+            return np.where(status == 0, values, -np.inf).astype(float), status
+
+        (pointwise, status), position = at(moved[0]), self.position[:, moving]
+        scores = np.zeros((*weights.shape, len(moving)))
         with np.errstate(invalid="ignore"):
-            slopes = (up - pointwise) / step if one_sided else (up - down) / (2 * step)
-            scores = slopes.transpose(1, 2, 0)
-            scores, position = np.where(weights[..., None] > 0, scores, 0), self.position[:, moving]
+            for entry, (up, down) in enumerate(zip(*np.split(moved[1:], 2), strict=True)):
+                rise = at(up)[0] - (pointwise if one_sided else at(down)[0])
+                scores[..., entry] = np.where(weights > 0, rise / (sides * step), 0)
             information = np.zeros((*points.shape, self.width))
             pairs = (unit[:, None, None], position[:, :, None], position[:, None])
             np.add.at(information, pairs, (scores * weights[..., None]).mT @ scores)
             by_subject = np.zeros((len(self.trials.subjects), self.width))
             rows = (self.trials.subject_index[:, None], position[blocks.place[0] // blocks.size])
             np.add.at(by_subject, rows, blocks.total(scores))
-        status = blocks.unpack(found[0][1])
-        return Scores(blocks.total(pointwise[0]), status, by_subject, information)
+        return Scores(blocks.total(pointwise), blocks.unpack(status), by_subject, information)
 
     def curve_slopes(
         self, cell: int, points: Points
