@@ -130,6 +130,15 @@ def test_the_change_of_coordinates_has_the_inverse_and_the_jacobian_it_claims():
     assert claimed == pytest.approx(np.linalg.slogdet(slopes.reshape(8, 8))[1])
 
 
+def test_chains_still_on_their_way_do_not_stretch_the_mass_matrix():
+    root = np.array([[0.01, 0], [0.02, 0.03]])
+    settled = np.random.default_rng(0).normal(size=(4000, 2)) @ root.T
+    np.testing.assert_allclose(sampler.updated_root(root / 2, settled), root, atol=0.001)
+    drifting = sampler.updated_root(root, settled + np.linspace(0, [1, -1], 4000))
+    stretch = np.linalg.svd(np.linalg.solve(root, drifting), compute_uv=False)
+    np.testing.assert_allclose(stretch, [6**0.5, 1], rtol=0.05)
+
+
 def test_priors_hold_in_natural_units_with_no_data(trials):
     model = jc.models.Model(Line()).with_priors(scatter=dist.Gamma(3.0, 2.0))
     drawn = jc.sample_prior(model, trials).tree["posterior/scatter"].to_numpy().ravel()

@@ -58,7 +58,7 @@ class Coefficients:
         )
         self.index = np.full(conditions.shape, -1)
         self.index[cell, entry] = uses.groupby(KEY, sort=False).ngroup().to_numpy()
-        self.table = uses.drop_duplicates(KEY, ignore_index=True)
+        self.table = uses.drop_duplicates(KEY, ignore_index=True).copy()
         self.table["position"] = self.table.groupby("unit").cumcount()
         pairs = np.unique((self.index[cell, entry] * len(cells) + cell)[affected[cell, entry]])
         row, cell = np.divmod(pairs, len(cells))

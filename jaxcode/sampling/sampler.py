@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jaxtyping import Array, Float
 
 from jaxcode.execution.checkpoints import Arrays, Checkpoints
@@ -21,10 +22,13 @@ from jaxcode.sampling.hierarchy import Hierarchy
 WARM_UP = (20, 30, 40, 80)
 SETTLING = 50
 FIRST_SPREAD = 0.3
+MOST_GROWTH = 6.0
+"""Of a variance, in one stage of warm-up."""
 APPROXIMATED_DRAWS = 96
 MANY_CALLS = 10_000
 GRID_ERROR, SURROGATE_ERROR = 0.15, 1.0
 """The most that an error in the log-likelihood may vary over draws, as an sd."""
+Root = Float[np.ndarray, "hyper hyper"]
 SubjectDraws = Float[np.ndarray, "draw subject position"]
 
 
@@ -100,10 +104,7 @@ class Sampler:
         draws, (old, root) = positions.reshape(-1, positions.shape[2]), self.geometry
         chosen = draws[np.linspace(0, len(draws) - 1, APPROXIMATED_DRAWS).astype(int)]
         points = np.asarray(subject_draws(self.hierarchy, old, chosen))
-        # Few draws of many parameters give a noisy covariance, so it leans on the last one.
-        trust = len(draws) / (len(draws) + 4 * len(root))
-        covariance = np.atleast_2d(np.cov(draws[:, : len(root)].T))
-        root = np.linalg.cholesky(trust * covariance + (1 - trust) * root @ root.T)
+        root = updated_root(root, draws[:, : len(root)])
         new = self._approximate(points, np.asarray(_root(self.hierarchy, draws.mean(0))))
         self.geometry = Geometry(new if self._solvable(new) else old, root)
         return points
@@ -141,6 +142,17 @@ class Sampler:
 
         scores, information = map(np.array, zip(*across_cores(measured, points), strict=True))
         return fit_approximation(points, scores, information, root)
+
+
+def updated_root(root: Root, draws: Float[np.ndarray, "draw hyper"]) -> Root:
+    """Of the inverse mass matrix. Few draws give a noisy covariance, so it leans on the last."""
+    covariance = np.atleast_2d(np.cov(draws.T))
+    # Chains that are still on their way to the posterior spread far wider than it is.
+    growth, directions = scipy.linalg.eigh(covariance, root @ root.T)
+    axes = root @ root.T @ directions
+    covariance -= axes * (growth - MOST_GROWTH).clip(0) @ axes.T
+    trust = len(draws) / (len(draws) + 4 * len(root))
+    return np.linalg.cholesky(trust * covariance + (1 - trust) * root @ root.T)
 
 
 def _log_likelihoods(subjects: BoundModel, draws: SubjectDraws) -> Float[np.ndarray, " draw"]:
