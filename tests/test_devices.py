@@ -117,6 +117,12 @@ def test_compilations_do_not_grow_with_the_subjects():
     assert counts == [2, 2]
 
 
+def test_saving_asks_nothing_of_an_open_cluster(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("distributed.Lock.acquire", None)
+    jc.save(fit := jc.fit(Line(), line_trials()), tmp_path / "result.nc")
+    assert jc.load(tmp_path).log_likelihood == fit.log_likelihood
+
+
 def test_single_precision_gives_an_observer_the_same_errors(tmp_path):
     design = estimation_trials(np.random.default_rng(0).uniform(0, 180, 3000), period=180)
     model = jc.models.for_trials("bayesian", design)

@@ -1,9 +1,11 @@
 """`result.nc`: plain netCDF, with no class paths and nothing that runs when it is opened."""
 
+import contextlib
 import dataclasses
 import io
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +82,10 @@ def save(result: Result, path: str | os.PathLike) -> None:
     encoding = {
         node.path: {k: _encoding(x) for k, x in node.data_vars.items()} for node in tree.subtree
     }
-    with replacing(Path(path)) as draft:
+    # With a Dask client open, xarray would ask the cluster for a lock, which can fail.
+    dask = sys.modules.get("dask")
+    local = dask.config.set(scheduler=dask.get) if dask else contextlib.nullcontext()
+    with local, replacing(Path(path)) as draft:
         # HDF5 does not report a full disk reliably, so Python does the writing.
         draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=encoding))
 
