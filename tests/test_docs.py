@@ -54,7 +54,7 @@ def test_every_public_function_documents_its_arguments_and_has_an_example():
         expected = set(inspect.signature(function).parameters) - {"self"}
         assert set(names) - {""} == expected, function
         assert ">>> " in function.__doc__
-        assert "Returns:" in function.__doc__ or function is jc.save
+        assert "Returns:" in function.__doc__.partition("Example:")[0] or function is jc.save
 
 
 @pytest.mark.slow

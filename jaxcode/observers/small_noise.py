@@ -132,12 +132,16 @@ class PolynomialTransform(eqx.Module):
         return eqx.tree_at(lambda part: (part.weights, part.basis), self, changed)
 
     @property
+    def departure(self) -> Float[Array, " capacity"]:
+        """The series of m(x) - x."""
+        return jnp.dot(self.basis, self.weights.value)
+
+    @property
     def series(self) -> Float[Array, " capacity"]:
         low, high = self.range
         identity = jnp.array([high + low, high - low] + [0] * (len(self.basis) - 2)) / 2
-        return identity + jnp.dot(self.basis, self.weights.value)
+        return identity + self.departure
 
     def __call__(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
         # With x kept out of the series, no weights give a bias of exactly 0.
-        departure = jnp.dot(self.basis, self.weights.value)
-        return x + polynomials.evaluate(departure, standardise(x, self.range))
+        return x + polynomials.evaluate(self.departure, standardise(x, self.range))
