@@ -19,8 +19,7 @@ def shared_compilations(tmp_path_factory):
         tmp_path_factory.getbasetemp().parent / "jaxcode-compilations"
     )
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jc.use_cache()
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -87,34 +87,37 @@ def test_a_killed_worker_loses_nothing(client, tmp_path):
     )
 
 
-def test_chunks_neither_transfer_nor_recompile(monkeypatch):
-    calls = {}
+def watch(monkeypatch, module):
+    """For each call of a module's loop, the number of programs that it has had compiled."""
+    sizes, compiled = [], module.compiled
+    jax.clear_caches()
 
-    def guard(module):
-        compiled = module._advance
-        compiled.clear_cache()
-
+    def watched(function, *options):
         def guarded(*arguments):
             with jax.transfer_guard("disallow"):
-                found = compiled(*arguments)
-            calls.setdefault(module, []).append(compiled._cache_size())
+                found = program(*arguments)
+            sizes.append(program._cache_size())
             return found
 
-        monkeypatch.setattr(module, "_advance", guarded)
+        program = compiled(function, *options)
+        return guarded if function is module._advance else program
 
-    guard(optimise), guard(chains)
+    monkeypatch.setattr(module, "compiled", watched)
+    return sizes
+
+
+def test_chunks_neither_transfer_nor_recompile(monkeypatch):
+    calls = [watch(monkeypatch, module) for module in (optimise, chains)]
     monkeypatch.setattr(optimise, "EVALUATIONS_A_CHUNK", 3)
     jc.sample(Line(), line_trials(subjects=6, each=30), draws=200, max_draws=200)
-    assert [(len(sizes) > 5, max(sizes)) for sizes in calls.values()] == [(True, 1)] * 2
+    assert [(len(sizes) > 5, max(sizes)) for sizes in calls] == [(True, 1)] * 2
 
 
-def test_compilations_do_not_grow_with_the_subjects():
-    counts = []
-    for subjects in (5, 50):
-        optimise._advance.clear_cache()
-        jc.cross_validate(Line(), line_trials(subjects, each=30))
-        counts.append(optimise._advance._cache_size())
-    assert counts == [2, 2]
+@pytest.mark.parametrize("subjects", [5, 50])
+def test_compilations_do_not_grow_with_the_subjects(subjects, monkeypatch):
+    sizes = watch(monkeypatch, optimise)
+    jc.cross_validate(Line(), line_trials(subjects, each=30))
+    assert max(sizes) == 2
 
 
 def test_saving_asks_nothing_of_an_open_cluster(client, tmp_path, monkeypatch):

@@ -8,9 +8,10 @@ from scipy.special import logsumexp
 
 import jaxcode as jc
 from jaxcode.numerics.mixtures import with_lapse
-from jaxcode.numerics.normal import fast_log, log_ndtr
+from jaxcode.numerics.normal import fast_log, log_mixed_mass, log_ndtr
 from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.numerics.sphere import log_i0e
+from jaxcode.numerics.turns import cosine_and_sine
 
 
 def test_fast_log_matches_numpy_over_the_whole_range():
@@ -105,3 +106,30 @@ def test_the_fast_logarithm_keeps_its_derivatives_inside_a_loop():
         return jax.value_and_grad(lambda x: jax.lax.map(fast_log, x[None])[0])(x)
 
     np.testing.assert_allclose(jax.jacfwd(value_and_slope)(3.0), [1 / 3, -1 / 9])
+
+
+def test_the_cosine_and_sine_match_numpy_with_their_slopes():
+    turns = np.r_[np.random.default_rng(0).uniform(-9, 9, 2000), np.arange(-8, 9) / 8]
+    values, slopes = jax.jvp(cosine_and_sine, (turns,), (np.ones_like(turns),))
+    wave = np.exp(2j * np.pi * turns)
+    np.testing.assert_allclose(values[0] + 1j * values[1], wave, atol=2e-14)
+    np.testing.assert_allclose(slopes[0] + 1j * slopes[1], 2j * np.pi * wave, atol=1e-13)
+
+
+@pytest.mark.parametrize("low", [-300.0, -41.0, -2.0, -0.2, 0.0, 3.0, 60.0])
+@pytest.mark.parametrize("width", [0.01, 1.5, 1e7])
+def test_a_mixtures_mass_in_a_bin_matches_mpmath_to_the_second_derivative(low, width):
+    weights, centres = np.array([0.3, 0.7]), np.array([0.0, 0.8])
+
+    def ours(x):
+        return log_mixed_mass(np.log(weights), x - centres, x + width - centres)
+
+    def exact(x):
+        side = -1 if low > 0 else 1
+        ends = [[mpmath.ncdf(side * (x + w - c)) for w in (0, width)] for c in centres]
+        return mpmath.log(sum(p * abs(b - a) for p, (a, b) in zip(weights, ends, strict=True)))
+
+    with mpmath.workdps(60):
+        expected = [float(mpmath.diff(exact, mpmath.mpf(low), n)) for n in range(3)]
+    found = [f(low) for f in (ours, jax.grad(ours), jax.grad(jax.grad(ours)))]
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-12)

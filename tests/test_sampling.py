@@ -120,11 +120,11 @@ def test_the_change_of_coordinates_has_the_inverse_and_the_jacobian_it_claims():
     roots = random.normal(size=(20, 2, 3, 3))
     root = np.dstack([np.eye(3) * [[[0.3, 1.0, 0.5]], [[0.7, 0.0, 0.2]]], np.full((2, 3), 0.4)])
     fitted = approximation.fit_approximation(
-        *random.normal(size=(2, 20, 2, 3)), roots @ roots.mT, root
+        *random.normal(size=(2, 20, 2, 3)), roots @ roots.mT, root, root
     )
     assert fitted.pivot.any()
     centre, offsets = random.normal(size=(2, 3)), random.normal(size=(2, 4))
-    change = approximation.Reparameterisation(fitted, centre, root)
+    change = approximation.Reparameterisation(fitted, centre, root, fitted.loaded)
     np.testing.assert_allclose(change.offsets(change.deviations(offsets)[0]), offsets)
     slopes, claimed = jax.jacfwd(change.deviations, has_aux=True)(offsets)
     assert claimed == pytest.approx(np.linalg.slogdet(slopes.reshape(8, 8))[1])

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import scipy.optimize
+import scipy
 from scipy.special import ndtri
 
 from jaxcode.analysis.conditions import conditions_of

@@ -17,6 +17,7 @@ from jaxcode.results.predicting import Source
 from jaxcode.results.result import Result
 from jaxcode.tasks.task import Batching
 
+LEAST_GRID = 256
 STABLE = 2e-5
 """The change, as a share of the space, below which a finer grid counts as the same."""
 
@@ -78,5 +79,7 @@ def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.Data
         )
         return (change < STABLE * np.asarray(space.stretch(x))).all()
 
-    table = table_of(grids.require_settled(observer, Observer.refined, agree).refined())
+    # A coarser grid would seldom pass, and each that is tried costs a compilation.
+    first = observer.refined(max(1, LEAST_GRID / observer.encoding.grid))
+    table = table_of(grids.require_settled(first, Observer.refined, agree).refined())
     return table.assign(x=x)[["x", *table.columns]]

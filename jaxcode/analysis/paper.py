@@ -10,6 +10,7 @@ from jaxcode.analysis import choices, encodings
 from jaxcode.comparing.compare import Comparison, compare
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
+from jaxcode.execution.threads import after_the_first
 from jaxcode.fitting.fit import fit
 from jaxcode.observers.small_noise import MOST_NODES
 from jaxcode.progress import track
@@ -47,9 +48,8 @@ def fit_all(trials: Trials, by: str | None = None, seed: int = 0, **settings: An
         own = {k: x for k, x in settings.items() if k in models.RECIPES[name].settings}
         model = models.for_trials(name, trials, **own, capacity=MOST_NODES)
         jobs += [(model, split) for split in dict.fromkeys([None, by])]
-    return [
-        fit(model, trials, split, seed=seed) for model, split in track(jobs, "Fitting", len(jobs))
-    ]
+    fits = after_the_first(lambda job: fit(job[0], trials, job[1], seed=seed), jobs)
+    return list(track(fits, "Fitting", len(jobs)))
 
 
 def pooled_tables(efficient: Fit, general: Fit) -> dict[str, pd.DataFrame]:

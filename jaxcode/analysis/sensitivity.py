@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
-import scipy.integrate
-import scipy.stats
+import scipy
 import xarray as xr
 from jaxtyping import Array, Float
 

@@ -121,7 +121,7 @@ def sample(
     shared: tuple[str, ...] = (),
     chains: int = 4,
     draws: int = 500,
-    max_draws: int = 4000,
+    max_draws: int = 8000,
     target_accept: float = 0.85,
     layout: Data = LAYOUT,
     modelling: Modelling = MODELLING,

@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import importlib
 import os
+import threading
 
 from jaxcode.errors import InputError
 
@@ -27,3 +29,10 @@ def set_up(device: str | None, float32: bool) -> None:
             "install jaxcode with its 'cuda' extra."
         )
     use_cache()
+    threading.Thread(target=_import_writers, daemon=True).start()
+
+
+def _import_writers() -> None:
+    """They are needed last, and load while XLA works."""
+    for name in ("matplotlib.figure", "matplotlib.backends.backend_pdf", "xarray", "h5netcdf"):
+        importlib.import_module(name)

@@ -29,6 +29,10 @@ class AbstractLaw(eqx.Module):
     def precision(self, time: ByTrial, state: ByTrial) -> ByTrial:
         return _not_negative(self.start.value + state)
 
+    def initial_spread(self, spread: Spread, time: ByTrial) -> ByTrial:
+        zero = jnp.zeros_like(time)
+        return spread(self.precision(zero, zero), zero)
+
     def tracked_spread(self, state: ByTrial, initial: ByTrial) -> ByTrial | None:
         """The law's own running estimate of the spread, if it keeps one."""
         return None

@@ -1,14 +1,14 @@
-"""The one Diffrax solve. All trials form one system, each on its own time rescaled to [0, 1]."""
+"""A precision law and the beliefs that drive it, solved for each trial, with derivatives."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from jaxcode.dynamics.beliefs import Beliefs, ByTrial, Display
 from jaxcode.dynamics.laws import AbstractExplicitLaw, AbstractLaw, Spread
@@ -36,52 +36,79 @@ class Dynamics(eqx.Module):
         else:
             state, status = _differentiable(self, time, display)
         precision, spread = self.law.precision(time, state), self.spread_of(display)
-        tracked = self.law.tracked_spread(state, _initial(self.law, spread, time))
+        tracked = self.law.tracked_spread(state, self.law.initial_spread(spread, time))
         return Solution(precision, spread(precision, time) if tracked is None else tracked, status)
 
     def spread_of(self, display: Display | None) -> Spread:
         if self.beliefs is None or display is None:
             return lambda precision, time: 0 * precision
-        return functools.partial(self.beliefs.spread, display)
-
-
-def _initial(law: AbstractLaw, spread: Spread, time: ByTrial) -> ByTrial:
-    zero = jnp.zeros_like(time)
-    return spread(law.precision(zero, zero), zero)
-
-
-@jax.jit
-def _integrate(dynamics: Dynamics, time: ByTrial, display: Display | None) -> tuple[ByTrial, Array]:
-    law, spread = dynamics.law, dynamics.spread_of(display)
-    initial = _initial(law, spread, time)
-    tolerance = max(dynamics.tolerance, 30 * float(jnp.finfo(time.dtype).eps))
-    can_be_singular = type(law).singular is not AbstractLaw.singular
-    event = diffrax.Event(lambda t, y, args, **_: law.singular(t * time, y, spread))
-    solution: Any = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, y, _: time * law.velocity(time * t, y, spread, initial)),
-        diffrax.Tsit5(),
-        t0=0.0,
-        t1=1.0,
-        dt0=0.02,
-        y0=jnp.zeros_like(time),
-        # The worst trial sets the step, so that no trial's error hides in an average.
-        stepsize_controller=diffrax.PIDController(
-            tolerance, tolerance / 10, norm=lambda error: jnp.abs(error).max()
-        ),
-        adjoint=diffrax.ForwardMode(),
-        event=event if can_be_singular else None,
-        max_steps=dynamics.max_steps,
-        throw=False,
-    )
-    singular = solution.result == diffrax.RESULTS.event_occurred
-    solved = solution.result == diffrax.RESULTS.successful
-    status = jnp.select([solved, singular], [Status.SOLVED, Status.SINGULAR], Status.OUT_OF_STEPS)
-    return jnp.where(solved, solution.ys[0], jnp.nan), status.astype(jnp.int32)
+        return functools.partial(_spread, self.beliefs, display)
 
 
 @eqx.filter_custom_jvp
-def _differentiable(dynamics: Dynamics, time: ByTrial, display: Display | None) -> Any:
-    return _integrate(dynamics, time, display)
+def _spread(beliefs: Beliefs, display: Display, precision: ByTrial, time: ByTrial) -> ByTrial:
+    return beliefs.spread(display, precision, time)
+
+
+@_spread.def_jvp
+def _spread_jvp(primals: tuple, tangents: tuple) -> tuple[ByTrial, ByTrial]:
+    """Most parameters act only through the precision, so one pass over the items serves all."""
+    beliefs, display, precision, time = primals
+    value, slope = jax.jvp(
+        lambda k: beliefs.spread(display, k, time), (precision,), (jnp.ones_like(precision),)
+    )
+    others = (*tangents[:2], None, tangents[3])
+    change = jnp.zeros_like(value) if tangents[2] is None else slope * tangents[2]
+    if jax.tree.leaves(others):
+        change += eqx.filter_jvp(Beliefs.spread, primals, others)[1]
+    return value, change
+
+
+Problem = tuple[Dynamics, ByTrial, Display | None]
+
+
+def _integrate(
+    nudged: Callable[[Float[Array, " direction"]], Problem], directions: int
+) -> tuple[Float[Array, "1+direction trial"], Int[Array, ""]]:
+    """The states, and their derivatives in the nudges, which are solved for alongside."""
+    # Most runs never need Diffrax, which is slow to import. Its arrays must not join this trace.
+    with jax.ensure_compile_time_eval():
+        from jaxcode.dynamics.integration import integrate
+
+    def with_slopes(function: Callable[[Array, Array], Array], steps: Array, rows: Array) -> Array:
+        if not directions:
+            return function(steps, rows[0])[None]
+        along = jax.vmap(lambda *change: jax.jvp(function, (steps, rows[0]), change), 0, (None, 0))
+        return jnp.vstack(along(jnp.eye(directions), rows[1:]))
+
+    def initial_spread(steps: Array, _: Array) -> ByTrial:
+        dynamics, time, display = nudged(steps)
+        return dynamics.law.initial_spread(dynamics.spread_of(display), time)
+
+    dynamics, time, display = nudged(still := jnp.zeros(directions))
+    start, law = jnp.zeros((1 + directions, len(time))), dynamics.law
+    initial = with_slopes(initial_spread, still, start)
+
+    def velocity(t: Array, rows: Array) -> Array:
+        def of_state(steps: Array, state: ByTrial) -> ByTrial:
+            dynamics, time, display = nudged(steps)
+            first = initial[0] + sum(map(jnp.multiply, steps, initial[1:]))
+            return time * dynamics.law.velocity(time * t, state, dynamics.spread_of(display), first)
+
+        return with_slopes(of_state, still, rows)
+
+    def singular(t: Array, rows: Array) -> Array:
+        return law.singular(t * time, rows[0], dynamics.spread_of(display))
+
+    event = singular if type(law).singular is not AbstractLaw.singular else None
+    return integrate(velocity, event, start, dynamics.tolerance, dynamics.max_steps)
+
+
+@eqx.filter_custom_jvp
+@jax.jit
+def _differentiable(*problem: *Problem) -> tuple[ByTrial, Int[Array, ""]]:
+    rows, status = _integrate(lambda _: problem, 0)
+    return rows[0], status
 
 
 @_differentiable.def_jvp
@@ -97,14 +124,13 @@ def _jvp(primals: tuple, tangents: tuple) -> Any:
     shapes = [leaves[i].shape if i < parameters else (*leaves[i].shape[:-1], 1) for i in moving]
     sizes = [int(np.prod(shape)) for shape in shapes]
 
-    def nudged(steps: Array) -> Any:
+    def nudged(steps: Array) -> Problem:
         moved = list(leaves)
         for i, shape, step in zip(moving, shapes, jnp.split(steps, np.cumsum(sizes)), strict=False):
             moved[i] = leaves[i] + step.reshape(shape)
-        state, status = _integrate(*jax.tree.unflatten(structure, moved))
-        return state, (state, status)
+        return jax.tree.unflatten(structure, moved)
 
-    slopes, found = jax.jacfwd(nudged, has_aux=True)(jnp.zeros(sum(sizes)))
+    solved, status = _integrate(nudged, sum(sizes))
     rows = [changes[i].reshape(size, -1) for i, size in zip(moving, sizes, strict=True)]
-    parts = zip(jnp.split(slopes.T, np.cumsum(sizes)), rows, strict=False)
-    return found, (sum((slope * row).sum(0) for slope, row in parts), None)
+    parts = zip(jnp.split(solved[1:], np.cumsum(sizes)), rows, strict=False)
+    return (solved[0], status), (sum((slope * row).sum(0) for slope, row in parts), None)

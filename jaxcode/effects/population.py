@@ -55,7 +55,11 @@ class Loadings(eqx.Module):
     factor: Int[Numbers, "*subject z z"]
 
     def root(self, scales: Scales) -> Float[Numbers, "*subject coefficient z"]:
-        root = self.weights * scales.spreads[self.spread][..., None, :]
+        return self.scaled(self.weights, scales)
+
+    def scaled(self, weights: Numbers, scales: Scales) -> Float[Numbers, "*subject row z"]:
+        """A matrix, times the root of the deviations' covariance."""
+        root = weights * scales.spreads[self.spread][..., None, :]
         if not scales.factors:
             return root
         library = scales.spreads.__array_namespace__()

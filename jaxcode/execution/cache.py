@@ -10,7 +10,7 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
-from jaxcode import runtime as runtime
+from jaxcode.execution import tracing
 
 MOST_BYTES = 500_000_000
 DAMAGED = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
@@ -26,17 +26,22 @@ def use_cache() -> Path | None:
     Example:
         >>> folder = jc.use_cache()
     """
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if chosen := os.environ.get("JAX_COMPILATION_CACHE_DIR"):
-        _renew_damaged(Path(chosen))
-        return Path(chosen)
+    chosen = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    folder = Path(chosen) if chosen else _own_folder()
+    if folder is not None and folder != tracing.folder:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_compilation_cache_dir", chosen or str(folder))
+        # JAX settles at its first compilation whether there is a cache.
+        compilation_cache.reset_cache()
+        _renew_damaged(folder)
+        tracing.folder = folder
+    return folder
+
+
+def _own_folder() -> Path | None:
     with contextlib.suppress(OSError):
         folder = platformdirs.user_cache_path("jaxcode", ensure_exists=True)
         if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            # JAX settles at its first compilation whether there is a cache.
-            compilation_cache.reset_cache()
-            _renew_damaged(folder)
             trim(folder, MOST_BYTES)
             return folder
     return None

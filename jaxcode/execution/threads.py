@@ -1,7 +1,7 @@
 """Work shared between a machine's cores."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,3 +22,9 @@ def across_cores(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator
     finally:
         # Compiled code cannot be interrupted, and Ctrl-C should not wait for it.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def after_the_first(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """The first job compiles for all. The others overlap their Python with each other's XLA."""
+    yield from map(work, jobs[:1])
+    yield from across_cores(work, jobs[1:])

@@ -75,9 +75,9 @@ def run_fit(
     with_curves: bool = True,
 ) -> Fit:
     """Find an optimum, check it and measure its uncertainty."""
-    (model, bound, points, _), fine_enough = fitter.run(start)
+    (model, bound, points, _, surrogate), fine_enough = fitter.run(start)
     coefficients, scores = bound.coefficients, bound.scores(points)
-    verdicts = judge(Surface(bound, points, fitter.optimiser), scores)
+    verdicts = judge(Surface(surrogate or bound, points, fitter.optimiser), scores)
     for unit in np.flatnonzero(~fine_enough):
         notes = [COARSE_GRID] * verdicts[unit].converged + verdicts[unit].notes
         verdicts[unit] = verdicts[unit]._replace(converged=False, notes=notes)

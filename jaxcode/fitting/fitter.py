@@ -23,22 +23,27 @@ GRID_ERROR_A_TRIAL = 1e-5
 # A larger order need not quite contain a smaller one, as noise is positive only at the nodes.
 CEILING_SLACK = 3.0
 RUNAWAY = 12.0
+MOST_TILTS, MOST_GAIN, SETTLED = 4, 0.5, 1e-5
+"""The first tilt may move an estimate by a standard error, and the last by a two-hundredth."""
 ByUnit = Bool[np.ndarray, " unit"]
 
 
 class Solution(NamedTuple):
+    """A `surrogate` is a coarser grid, tilted to have the `bound`'s gradient at the points."""
+
     model: Model
     bound: BoundModel
     points: Points
     log_likelihood: float = np.nan
+    surrogate: BoundModel | None = None
 
     @property
     def bic(self) -> float:
         return self.bound.coefficients.charges.sum() - 2 * self.log_likelihood
 
     def finer(self) -> "Solution | None":
-        bound = self.bound.finer()
-        return bound and self._replace(model=self.model.refined(), bound=bound)
+        bound, coarser = self.bound.finer(), self.surrogate or self.bound
+        return bound and self._replace(model=self.model.refined(), bound=bound, surrogate=coarser)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +89,26 @@ class Fitter:
         jobs = [Job(unit, weights, point) for unit, point in enumerate(rough.points)]
         return _solution(rough.model, rough.bound, solve(rough.bound, jobs, FINE, self.optimiser))
 
+    def follow(self, finer: Solution) -> Solution:
+        """A finer grid's optimum, if possible by the optimiser that a coarser one has compiled."""
+        coarse, points = finer.surrogate or finer.bound, finer.points
+        weights, most = coarse.blocks.weights(), MOST_GAIN
+        for _ in range(MOST_TILTS):
+            tilt = coarse.slopes(points) - finer.bound.slopes(points)
+            if not np.isfinite(tilt).all():
+                break
+            coarse, jobs = coarse.tilted(tilt), [Job(u, weights, x) for u, x in enumerate(points)]
+            before = solve(coarse, jobs, 0.0, self.optimiser._replace(max_steps=1))
+            after = solve(coarse, jobs, FINE, self.optimiser._replace(max_steps=100))
+            points = np.stack([optimum.point for optimum in after])
+            gain = np.max([a.loss - b.loss for a, b in zip(before, after, strict=True)])
+            if gain < SETTLED:
+                return finer._replace(points=points, surrogate=coarse)
+            if not gain < most:
+                break
+            most = gain / 4
+        return self.polish(finer)
+
     def refine(self, solution: Solution, refit: bool = True) -> tuple[Solution, ByUnit]:
         """Double the grid until doing so again leaves the log-likelihood as it is."""
         fine_enough = np.ones(len(solution.points), bool)
@@ -100,7 +125,7 @@ class Fitter:
             fine_enough[:] = _negligible(errors, counts) | (settled & sound)
             return settled
 
-        move, done = self.polish if refit else lambda finer: finer, solution.model.refinements
+        move, done = self.follow if refit else lambda finer: finer, solution.model.refinements
         return grids.refine(solution, Solution.finer, agree, move, done)[0], fine_enough
 
     def choose_orders(self, model: Model) -> Solution:

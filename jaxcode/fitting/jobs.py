@@ -1,5 +1,6 @@
 """Minimisations, run in batches of like size across the cores."""
 
+import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,13 +10,16 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxcode.execution.devices import CPU_BATCH, batch_factor, on_cpu
-from jaxcode.execution.threads import across_cores
+from jaxcode.execution.devices import CPU_BATCH, batch_factor, on_cpu, place
+from jaxcode.execution.threads import across_cores, count_cores
 from jaxcode.fitting.optimise import Optimiser, minimise
 from jaxcode.likelihood.blocks import whole_steps
 from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.objective import Objective
 
 BATCHES_A_CALL = 6
+EVALUATIONS_A_FIT = 2000
+"""Roughly, over all its starts, with a gradient counting as three."""
 _compiled: weakref.WeakKeyDictionary[BoundModel, set[tuple]] = weakref.WeakKeyDictionary()
 
 
@@ -54,12 +58,22 @@ def solve(
         size = _batch_size(bound, blocks, len(numbers))
         batches += [(numbers[i : i + size], blocks, size) for i in range(0, len(numbers), size)]
 
+    lengthy = bound.linked.batching.lengthy
+    milliseconds = EVALUATIONS_A_FIT * bound.milliseconds if lengthy else np.inf
+    weights = {id(job.weights): job.weights for job in jobs}
+
+    # The starts of one fit follow each other, and so share one copy of its trials.
+    @functools.lru_cache(count_cores())
+    def placed(units: tuple[int, ...], keys: tuple[int, ...], blocks: int) -> Objective:
+        return place(bound.objectives(np.array(units), [weights[k] for k in keys], blocks), True)
+
     def run(batch: tuple[list[int], int, int], idle: bool = False) -> dict[int, Optimum]:
         numbers, blocks, size = batch
-        units, weights, starts = zip(*(jobs[n] for n in np.resize(numbers, size)), strict=True)
-        objectives = bound.objectives(np.array(units), weights, blocks)
+        units, own, starts = zip(*(jobs[n] for n in np.resize(numbers, size)), strict=True)
+        objectives = placed(units, tuple(map(id, own)), blocks)
         wanted = 0 if idle else len(numbers)
-        end = minimise(bound.linked, objectives, np.stack(starts), wanted, tolerance, optimiser)
+        limits = (wanted, tolerance, optimiser, milliseconds)
+        end = minimise(bound.linked, objectives, np.stack(starts), *limits)
         return {
             number: Optimum(
                 np.asarray(end.point[i]),

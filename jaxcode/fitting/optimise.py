@@ -4,7 +4,6 @@ The loop makes one evaluation a turn, whether it is starting a step or shortenin
 objective is compiled once, and under `vmap` no fit waits for another's line search.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import map_batch, place
 from jaxcode.likelihood.linked import LinkedTask
 from jaxcode.likelihood.objective import Objective
@@ -57,19 +57,23 @@ def minimise(
     wanted: int,
     tolerance: float,
     optimiser: Optimiser,
+    milliseconds: float,
 ) -> State:
-    """Minimise the first `wanted` objectives until a step promises a gain below `tolerance`."""
-    objectives, starts, spare = place((objectives, starts, np.arange(len(starts)) >= wanted), True)
-    state = _begin(starts, spare, objectives.response.shape[1], optimiser.method)
+    """Minimise the first `wanted` objectives until a step promises a gain below `tolerance`.
+
+    `milliseconds` is roughly how long all the calls of this shape will take.
+    """
+    starts, spare = place((starts, np.arange(len(starts)) >= wanted), True)
+    begin, advance = compiled(_begin, 0, (2, 3)), compiled(_advance, milliseconds, (2,))
+    state = begin(starts, spare, objectives.response.shape[1], optimiser.method)
     for spent in range(0, optimiser.max_steps, EVALUATIONS_A_CHUNK):
         limits = place((tolerance, min(spent + EVALUATIONS_A_CHUNK, optimiser.max_steps)), False)
-        state = _advance((task, *limits), (objectives, state), optimiser.method)
+        state = advance((task, *limits), (objectives, state), optimiser.method)
         if jax.device_get(state.done).all():
             break
     return jax.device_get(state._replace(optimiser=None))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
 def _begin(
     starts: Array, spare: Array, blocks: int, method: optax.GradientTransformation | None
 ) -> State:
@@ -84,7 +88,6 @@ def _begin(
     return jax.vmap(begin)(starts, spare)
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def _advance(shared: Any, batch: Any, method: optax.GradientTransformation | None) -> State:
     def advance(shared: tuple[LinkedTask, float, int], job: tuple[Objective, State]) -> State:
         (task, tolerance, limit), (objective, state) = shared, job

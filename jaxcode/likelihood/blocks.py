@@ -12,7 +12,7 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import Coefficients
 from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import batch_factor
-from jaxcode.likelihood.grouping import Grouping, block_size
+from jaxcode.likelihood.grouping import Grouping, block_size, round_up, rounded_size
 from jaxcode.likelihood.linked import Inputs
 from jaxcode.tasks.task import AbstractTask, Batching
 
@@ -75,19 +75,21 @@ def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: 
     examples = np.repeat(examples, len(count))
     group = grouping.group[examples]
     counts = np.bincount(group)
-    size = block_size(counts, grouping.batching)[0]
+    # A subject's blocks are small, and so are coarsely rounded already.
+    batching, pooled = grouping.batching, len(coefficients.sizes) == 1
+    size = rounded_size(counts, batching) if pooled else block_size(counts, batching)[0]
     blocks = -(-counts // size)
     first_example, first_block = np.cumsum(counts) - counts, np.cumsum(blocks) - blocks
     place = first_block[group] * size + np.arange(len(group)) - first_example[group]
     group_of_block = np.repeat(np.arange(len(counts)), blocks)
-    spare = whole_steps(len(group_of_block), size, grouping.batching) - len(group_of_block)
-    group_of_block = np.pad(group_of_block, (0, spare), mode="edge")
+    wanted = whole_steps(round_up(blocks.sum(), 3) if pooled else blocks.sum(), size, batching)
+    group_of_block = np.pad(group_of_block, (0, wanted - blocks.sum()), mode="edge")
     rows = np.repeat(examples[(first_example + counts - 1)[group_of_block]], size)
     rows[place] = examples
     rows = rows.reshape(-1, size)
 
-    raw = by_block(grouping.task.inputs_of(trials), rows)
-    features = compiled(_prepare, rows.size / 2000, (2,))(
+    raw = by_block({**grouping.task.inputs_of(trials), **grouping.task.shortcuts(trials)}, rows)
+    features = compiled(_prepare, rows.size / 100, (2,))(
         grouping.task, raw, grouping.trial_by_trial
     )
     pairs = zip(coefficients.effects, grouping.by_trial, strict=True)

@@ -50,6 +50,8 @@ class BoundModel:
     per_subject: bool = False
     penalised: bool = False
     merge: bool = True
+    tilt: Points | None = None
+    """The slope of a plane that is added to each unit's loss."""
 
     @functools.cached_property
     def coefficients(self) -> Coefficients:
@@ -87,6 +89,10 @@ class BoundModel:
     def finer(self) -> Self | None:
         return (task := self.task.refined()) and self.with_task(task)
 
+    def tilted(self, tilt: Points) -> Self:
+        vars(other := copy.copy(self)).update(tilt=tilt)
+        return other
+
     def with_response(self, response: ByTrial) -> Self:
         """The same packing, which must not have merged any trials, for other responses."""
         other, trials = copy.copy(self), dataclasses.replace(self.trials, response=response)
@@ -94,11 +100,15 @@ class BoundModel:
         vars(other).update(trials=trials, blocks=blocks, linked=self.linked)
         return other
 
+    @property
+    def milliseconds(self) -> float:
+        """Roughly what the likelihood of all the trials takes."""
+        return len(self.blocks.rows) * self.linked.batching.milliseconds(self.blocks.size)
+
     def _compiled(self, program: Callable, calls: int, draws: int = 0) -> Callable:
         """A program over all the blocks, whose first argument is static."""
-        count, size = self.blocks.rows.shape
-        each = calls * self.linked.batching.milliseconds(size) + draws * size / DRAWS_A_MILLISECOND
-        return compiled(program, count * each, (0,))
+        drawing = draws * self.blocks.rows.size / DRAWS_A_MILLISECOND
+        return compiled(program, calls * self.milliseconds + drawing, (0,))
 
     # Estimates, as they are reported.
 
@@ -128,7 +138,7 @@ class BoundModel:
         for block, rows in pd.Series(place[0]).groupby(block_of_trial[0]).indices.items():
             entries = coefficients.by_cell(draws, cell=int(blocks.cell[block]))
             data = jax.tree.map(lambda x, block=block: x[block], (blocks.inputs, blocks.response))
-            values = np.asarray(programs.pointwise_by_draw(self.linked, entries, *data))
+            values = np.asarray(compiled(programs.pointwise_by_draw)(self.linked, entries, *data))
             yield rows, total(values.T[place[:, rows]], blocks.count[:, rows])
 
     def simulations(self, draws: Estimates, count: int, seed: int) -> Iterator[ByTrial]:
@@ -156,7 +166,9 @@ class BoundModel:
         blocks = self.blocks
         raw = by_block(self.task.inputs_of(self.trials), blocks.rows)
         data = (raw, blocks.inputs.designs, self._entries(estimates), blocks.response)
-        slopes, means = programs.input_slopes(self.linked, ({k: raw[k] for k in names}, *data))
+        slopes, means = compiled(programs.input_slopes)(
+            self.linked, ({k: raw[k] for k in names}, *data)
+        )
         unpacked = {k: blocks.unpack(np.moveaxis(x, -1, 1)) for k, x in slopes.items()}
         return unpacked, blocks.unpack(means)
 
@@ -241,15 +253,16 @@ class BoundModel:
         inputs, response, position, prior_share = jax.tree.map(lambda x: x[rows], shared)
         weight = np.stack([each[own] for each, own in zip(weights, rows, strict=True)])
         real = real[..., None]
-        parts: PyTree = (weight * real, position, prior_share * real, self.reach[units])
+        tilt = (np.zeros(self.reach.shape) if self.tilt is None else self.tilt)[units]
+        parts: PyTree = (weight * real, position, prior_share * real, self.reach[units], tilt)
         return Objective(inputs, response, *parts)
 
     def joint_objective(self) -> Objective:
         """All the units' likelihoods, as one function of their coordinates laid end to end."""
         position = self.unit_of_block[:, None] * self.coefficients.sizes.max() + self.position
-        blocks, no_prior = self.blocks, np.zeros(position.shape)
+        blocks = self.blocks
         data = (blocks.inputs, blocks.response, blocks.weights(), position.astype(np.int32))
-        return Objective(*jax.device_put((*data, no_prior, np.full(1, np.inf))))
+        return Objective(*jax.device_put((*data, None, np.full(1, np.inf), np.zeros(1))))
 
     def scores(self, points: Points, calls: int = 1, one_sided: bool = False) -> Scores:
         """By differences, which need no program of their own. `calls` is how often."""
@@ -280,6 +293,11 @@ class BoundModel:
             rows = (self.trials.subject_index[:, None], position[blocks.place[0] // blocks.size])
             np.add.at(by_subject, rows, blocks.total(scores))
         return Scores(blocks.total(pointwise), blocks.unpack(status), by_subject, information)
+
+    def slopes(self, points: Points) -> Points:
+        """Of each unit's log-likelihood, roughly. The difference of two grids' is accurate."""
+        by_subject = self.scores(points, 3, one_sided=True).by_subject
+        return by_subject if self.per_subject else by_subject.sum(0, keepdims=True)
 
     def curve_slopes(
         self, cell: int, points: Points

@@ -14,6 +14,7 @@ from jaxcode.tasks.task import AbstractTask, Batching
 
 RELUCTANCE = 1.5
 """How many times cheaper another way must be than grouping trials that share all their values."""
+MOST_WASTE = 1.4
 
 
 class Grouping(NamedTuple):
@@ -78,5 +79,23 @@ def block_size(counts: Int[np.ndarray, " group"], batching: Batching) -> tuple[i
     fewest = -(-counts.max() // batching.largest_block)
     blocks = np.concatenate([fewest + np.arange(8), fewest * 2 ** np.arange(3, 8)])
     sizes = np.unique(-(-counts.max() // (8 * blocks)) * 8)
-    costs = [(-(-counts // size)).sum() * (size + batching.overhead) for size in sizes]
-    return int(sizes[np.argmin(costs)]), batching.cost * min(costs)
+    costs = [_cost(counts, size, batching) for size in sizes]
+    return int(sizes[np.argmin(costs)]), min(costs)
+
+
+def rounded_size(counts: Int[np.ndarray, " group"], batching: Batching) -> int:
+    """One of a few sizes, so that a few trials more or fewer need no new compilation."""
+    cheapest, cost = block_size(counts, batching)
+    largest = min(round_up(8 * -(-counts.max() // 8), 1), batching.largest_block)
+    sizes = (size for size in range(largest, 7, -8) if size == round_up(size, 1))
+    return next((x for x in sizes if _cost(counts, x, batching) <= MOST_WASTE * cost), cheapest)
+
+
+def round_up(count: int, digits: int) -> int:
+    """To a number with only so many binary digits after its first."""
+    step = 2 ** max(0, int(count).bit_length() - 1 - digits)
+    return int(-(-count // step) * step)
+
+
+def _cost(counts: Int[np.ndarray, " group"], size: int, batching: Batching) -> float:
+    return batching.cost * (-(-counts // size)).sum() * (size + batching.overhead)

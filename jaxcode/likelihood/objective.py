@@ -19,15 +19,17 @@ Numbers = TypeVar("Numbers", Array, np.ndarray)
 class Objective(eqx.Module):
     """The blocks of one fit. `position` maps their entries into the point being fitted.
 
-    A coefficient's log prior is shared out among the entries that use it, by `prior_share`.
+    A coefficient's log prior is shared out among the entries that use it, by `prior_share`. With
+    None the priors are left out of the program, which they would lengthen by a fifth.
     """
 
     inputs: Inputs
     response: Float[Array, "block place *part"]
     weights: Float[Array, "block place"]
     position: Int[Array, "block entry"]
-    prior_share: Float[Array, "block entry"]
+    prior_share: Float[Array, "block entry"] | None
     reach: Float[Array, "#position"]
+    tilt: Float[Array, "#position"]
 
     def _blocks(self, point: Point) -> tuple:
         return point[self.position], self.inputs, self.response, self.weights, self.prior_share
@@ -37,18 +39,19 @@ class Objective(eqx.Module):
     ) -> tuple[Float[Array, ""], Point, Float[Array, " block"]]:
         """The negative log density, its gradient, and each block's log-likelihood."""
         # Differentiating block by block keeps no block's intermediate values for later.
-        (losses, (log_likelihoods, *_)), gradients = map_blocks(
+        (losses, log_likelihoods), gradients = map_blocks(
             lambda block: jax.value_and_grad(block_loss, 1, has_aux=True)(task, *block),
             self._blocks(point),
             self.weights.shape[1],
             task.batching,
         )
         cost, pull = leash(point, self.reach)
-        return losses.sum() + cost.sum(), pull.at[self.position].add(gradients), log_likelihoods
+        loss = losses.sum() + jnp.sum(cost + self.tilt * point)
+        return loss, (pull + self.tilt).at[self.position].add(gradients), log_likelihoods
 
     def log_likelihoods(self, task: LinkedTask, point: Point) -> Float[Array, " block"]:
         return map_blocks(
-            lambda block: block_loss(task, *block)[1][0],
+            lambda block: block_loss(task, *block)[1],
             self._blocks(point),
             self.weights.shape[1],
             task.batching,
@@ -61,14 +64,13 @@ def block_loss(
     inputs: Inputs,
     response: Float[Array, "place *part"],
     weights: Float[Array, " place"],
-    prior_share: Float[Array, " entry"],
-) -> tuple[Float[Array, ""], tuple[Array, Array, Array]]:
-    """Also the block's log-likelihood, and each place's with its status."""
+    prior_share: Float[Array, " entry"] | None,
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """Also the block's log-likelihood."""
     estimates, log_prior = task.constrain(coordinates)
-    pointwise, status = task.pointwise(estimates, inputs, response)
-    log_likelihood = _weighted_sum(weights, pointwise)
-    loss = -log_likelihood - _weighted_sum(prior_share, log_prior)
-    return loss, (log_likelihood, pointwise, status)
+    log_likelihood = _weighted_sum(weights, task.pointwise(estimates, inputs, response)[0])
+    prior = 0 if prior_share is None else _weighted_sum(prior_share, log_prior)
+    return -log_likelihood - prior, log_likelihood
 
 
 def leash(point: Numbers, reach: Numbers) -> tuple[Numbers, Numbers]:

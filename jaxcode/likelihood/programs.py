@@ -35,7 +35,6 @@ def read(
     )
 
 
-@jax.jit
 def pointwise_by_draw(
     task: LinkedTask, estimates: Float[Array, "draw entry"], inputs: Inputs, response: Array
 ) -> Float[Array, "draw place"]:
@@ -68,7 +67,6 @@ def estimates_at(task: LinkedTask, coordinates: Float[Array, "move block entry"]
     return jax.vmap(jax.vmap(task.constrain))(coordinates)[0]
 
 
-@jax.jit
 def input_slopes(task: LinkedTask, blocks: tuple) -> tuple[dict[str, Packed], Packed]:
     """The means' derivatives in some of the inputs, and the means."""
 

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.integrate
-import scipy.stats
+import scipy
 from jaxtyping import Float
 from scipy.special import digamma, gammainc, gammaln, softmax, xlogy
 

@@ -21,23 +21,23 @@ def with_lapse(
 
 @jax.custom_jvp
 def log_sum_exp(
-    features: Float[Array, "trial feature"], kernels: Float[Array, "feature part"]
+    features: Float[Array, "feature trial"], kernels: Float[Array, "feature part"]
 ) -> Float[Array, " trial"]:
-    """log Σ exp(features @ kernels) over a mixture's parts."""
+    """log Σ exp(features.T @ kernels) over a mixture's parts."""
     return _shares(features, kernels)[0]
 
 
 def _shares(features: Array, kernels: Array) -> tuple[Array, Array, Array]:
-    exponents = features @ kernels
-    shift = jax.lax.stop_gradient(exponents.max(1))
-    shares = jnp.exp(exponents - shift[:, None])
+    exponents = kernels.T @ features
+    shift = jax.lax.stop_gradient(exponents).max(0)
+    shares = jnp.exp(exponents - shift)
     # One product gives the total and its derivatives.
-    moments = shares @ jnp.vstack([jnp.ones_like(kernels[:1]), kernels]).T
-    return shift + fast_log(moments[:, 0]), shares, moments
+    moments = jnp.vstack([jnp.ones_like(kernels[:1]), kernels]) @ shares
+    return shift + fast_log(moments[0]), shares, moments
 
 
 @log_sum_exp.defjvp
 def _log_sum_exp_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
     value, shares, moments = _shares(*primals)
-    change = moments[:, 1:] * tangents[0] + (shares @ tangents[1].T) * primals[0]
-    return value, change.sum(1) / moments[:, 0]
+    change = moments[1:] * tangents[0] + (tangents[1] @ shares) * primals[0]
+    return value, change.sum(0) / moments[0]

@@ -16,6 +16,8 @@ from jaxtyping import Array, Float
 
 from jaxcode.numerics.polynomials import power_series
 
+Parts = Float[Array, "... part"]
+
 
 def above_zero(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """x, raised to where a logarithm or a quotient of it stays finite in this precision."""
@@ -43,6 +45,15 @@ def fast_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
 fast_log.defjvps(lambda tangent, _, x: tangent / x)
 
 
+@jax.custom_jvp
+def inverse_sqrt(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """XLA turns a division by a root into its own `rsqrt`, which is three times as slow."""
+    return jnp.sqrt(1 / x)
+
+
+inverse_sqrt.defjvps(lambda tangent, value, _: -0.5 * value**3 * tangent)
+
+
 @functools.cache
 def _tail_coefficients() -> list[float]:
     """Φ(-z)·exp(z²/2) is t times this polynomial in 2t - 1, where t = 5/(5 + z)."""
@@ -55,12 +66,24 @@ def _tail_coefficients() -> list[float]:
     return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled_tail, 22)).tolist()
 
 
+def _scaled_tail(z: Array) -> Array:
+    stretch = 1 + z / 5
+    # Ending on a division makes XLA store the polynomial, not repeat it for value and slope.
+    return power_series(_tail_coefficients(), 2 / stretch - 1) / stretch
+
+
+@jax.custom_jvp
+def lower_tail(z: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Φ(z), for z up to zero."""
+    return _scaled_tail(-z) * jnp.exp(-z * z / 2)
+
+
+lower_tail.defjvps(lambda tangent, _, z: jnp.exp(-z * z / 2) / math.sqrt(2 * math.pi) * tangent)
+
+
 def _log_cdf_and_slope(z: Array) -> tuple[Array, Array]:
     below = z < 0
-    stretch = 1 + jnp.where(below, -z, z) / 5
-    # Ending on a division makes XLA store the polynomial, not repeat it for value and slope.
-    tail = power_series(_tail_coefficients(), 2 / stretch - 1) / stretch
-    bell = jnp.exp(-z * z / 2)
+    tail, bell = _scaled_tail(jnp.where(below, -z, z)), jnp.exp(-z * z / 2)
     # Below zero the factor `bell` is kept out, so that it cannot underflow.
     scaled = jnp.where(below, tail, 1 - tail * bell)
     value = fast_log(scaled) - jnp.where(below, z * z / 2, 0)
@@ -79,8 +102,32 @@ def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     return value, slope * tangents[0]
 
 
-def log_normal_mass(low: Float[Array, "..."], high: Float[Array, "..."]) -> Float[Array, "..."]:
-    """log(Φ(high) - Φ(low)), mirrored into the lower tail, where no digits cancel."""
+def log_mixed_mass(log_weights: Parts, low: Parts, high: Parts) -> Float[Array, "..."]:
+    """log Σ weight · (Φ(high) - Φ(low)) over the last axis, however far out the bounds lie."""
+    # Mirrored into the lower tail, no digits cancel.
     mirrored = low + high > 0
-    near, far = log_ndtr(jnp.where(mirrored, -low, high)), log_ndtr(jnp.where(mirrored, -high, low))
-    return near + fast_log(above_zero(1 - jnp.exp(far - near)))
+    near, far = jnp.where(mirrored, -low, high), jnp.where(mirrored, -high, low)
+    depth = jax.lax.stop_gradient(jnp.minimum(near, 0) ** 2 / 2)
+    shift = jax.lax.stop_gradient(log_weights - depth).max(-1)
+    weights = jnp.exp(log_weights - depth - shift[..., None])
+    return shift + fast_log(above_zero(jnp.sum(weights * _raised_mass(near, far, depth), -1)))
+
+
+def _raised_bell(z: Array, depth: Array) -> Array:
+    # A fused multiplication leaves a rounding error, which far out would overflow.
+    return jnp.exp(jnp.minimum(depth - z**2 / 2, 1))
+
+
+@jax.custom_jvp
+def _raised_mass(near: Array, far: Array, depth: Array) -> Array:
+    """(Φ(near) - Φ(far))·exp(depth), which cannot underflow. `far` is below zero."""
+    tail = _scaled_tail(jnp.abs(near))
+    below_near = jnp.where(near < 0, tail, 1 - tail * _raised_bell(near, depth))
+    return below_near - _scaled_tail(-far) * _raised_bell(far, depth)
+
+
+@_raised_mass.defjvp
+def _raised_mass_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple:
+    near, far, depth = primals
+    change = _raised_bell(near, depth) * tangents[0] - _raised_bell(far, depth) * tangents[1]
+    return _raised_mass(*primals), change / math.sqrt(2 * math.pi)

@@ -25,11 +25,11 @@ def midpoints(grid: int) -> Float[Array, " cell"]:
     return (jnp.arange(grid) + 0.5) / grid
 
 
-def masses(log_density: Float[Array, "... cell"], space: AbstractSpace) -> Float[Array, "... cell"]:
-    weights = np.ones(log_density.shape[-1])
+def cell_weights(grid: int, space: AbstractSpace) -> Float[np.ndarray, " cell"]:
+    weights = np.ones(grid)
     if not isinstance(space, Circle):
         weights[:3], weights[-3:] = END_WEIGHTS, END_WEIGHTS[::-1]
-    return jax.nn.softmax(log_density + np.log(weights))
+    return weights
 
 
 class AbstractDecoder(eqx.Module):
@@ -54,7 +54,9 @@ class MeanDecoder(AbstractDecoder):
         return 1.0
 
     def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
-        return space.moments(masses(log_posterior, space), midpoints(log_posterior.shape[1]))[0]
+        grid, top = log_posterior.shape[1], jax.lax.stop_gradient(log_posterior).max(1)
+        features = space.features(midpoints(grid))[:3] * cell_weights(grid, space)
+        return space.centre(features @ jnp.exp(log_posterior - top[:, None]).T)
 
 
 class ModeDecoder(AbstractDecoder):
@@ -87,7 +89,8 @@ class LossDecoder(AbstractDecoder):
         return (self.q.value + 2) / 4
 
     def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
-        grid, mass = log_posterior.shape[1], masses(log_posterior, space)
+        grid = log_posterior.shape[1]
+        mass = jax.nn.softmax(log_posterior) * cell_weights(grid, space)
         centres, edges = midpoints(grid), jnp.arange(grid + 1) / grid
 
         def loss(a: Array, b: Array) -> Array:

@@ -61,7 +61,7 @@ class Decoded(eqx.Module):
 
     def weights(self, x: Values, weighting: Array | None = None) -> Float[Array, "... measurement"]:
         weighting = self.weighting() if weighting is None else weighting
-        return jnp.exp(self.space.features(self.code(x)) @ weighting)
+        return jnp.exp(jnp.tensordot(self.space.features(self.code(x)), weighting, (0, 0)))
 
     def with_noise(self, variance: Array | float) -> Mixture:
         """Noise narrower than the grid would leave spikes. So some of the measurement's variance
@@ -76,15 +76,25 @@ class Decoded(eqx.Module):
         return Mixture(self.weighting(blur), centres, variances)
 
 
+@jax.custom_jvp
 def soft_maximum(a: Array, b: Array | float) -> Array:
-    larger = jax.lax.stop_gradient(jnp.maximum(a, b))
-    return larger * ((a / larger) ** 16 + (b / larger) ** 16) ** (1 / 16)
+    """(a¹⁶ + b¹⁶)^(1/16). Four square roots are faster than one power."""
+    larger = jnp.maximum(a, b)
+    total = 1 + (jnp.minimum(a, b) / larger) ** 16
+    return larger * jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.sqrt(total))))
+
+
+soft_maximum.defjvps(
+    lambda tangent, value, a, _: (a / value) ** 15 * tangent,
+    lambda tangent, value, _, b: (b / value) ** 15 * tangent,
+)
 
 
 class Observer(eqx.Module):
     """Precision law, encoder and decoder. `times` are the exposures that curves are drawn for.
 
     With `nodes`, each trial has its own precision, and is interpolated between that many tables.
+    Its measurements run for `reach` sds beyond the space.
     """
 
     encoding: Encoding
@@ -92,14 +102,20 @@ class Observer(eqx.Module):
     dynamics: Dynamics
     times: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
     nodes: int = eqx.field(static=True, default=0)
+    reach: float = eqx.field(static=True, default=7.0)
+    measurements_a_cell: int = eqx.field(static=True, default=1)
 
     @property
     def space(self) -> AbstractSpace:
         return self.encoding.space
 
-    def refined(self) -> Self:
-        encoding = dataclasses.replace(self.encoding, grid=2 * self.encoding.grid)
+    def refined(self, factor: float = 2) -> Self:
+        encoding = dataclasses.replace(self.encoding, grid=round(factor * self.encoding.grid))
         return dataclasses.replace(self, encoding=encoding)
+
+    def coarsened(self) -> Self:
+        """Half the cells cost little accuracy, and measurements that reach less far gain some."""
+        return dataclasses.replace(self.refined(0.5), reach=4.0, measurements_a_cell=2)
 
     def interpolating(self, nodes: int) -> Self:
         """More nodes on a finer grid put the interpolation under the grid's own check."""
@@ -139,12 +155,13 @@ class Observer(eqx.Module):
         """Its measurements cover those at the `least` precision, by default this one."""
         encoding, space = self.encoding, self.space
         code, variance = encoding.code(), space.variance(jnp.asarray(precision) + 1e-9)
-        measurements = space.measurements(
-            variance if least is None else space.variance(least), encoding.grid
-        )
-        log_posterior = space.kernel(measurements, variance).T @ space.features(code.table[1::2]).T
-        if not flat_prior:
-            log_posterior += encoding.log_prior(midpoints(encoding.grid))
+        widest = variance if least is None else space.variance(least)
+        count = encoding.grid * self.measurements_a_cell
+        measurements = space.measurements(widest, count, self.reach)
+        # The first feature is the same in every cell, so the prior can take its place.
+        kernels = space.kernel(measurements, variance).at[0].set(1)
+        log_prior = 0 if flat_prior else encoding.log_prior(midpoints(encoding.grid))
+        log_posterior = kernels.T @ space.features(code.table[1::2]).at[0].set(log_prior)
         return Decoded(code, measurements, self.decoder.estimate(log_posterior, space), variance)
 
     def contexts(self, trials: Trials) -> Int[np.ndarray, " trial"]:

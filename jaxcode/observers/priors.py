@@ -12,8 +12,9 @@ import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxcode.errors import pick
-from jaxcode.numerics.normal import above_zero
-from jaxcode.observers.spaces import TURN, AbstractSpace, Circle, Values
+from jaxcode.numerics.normal import above_zero, fast_log
+from jaxcode.numerics.turns import TURN, cosine_and_sine
+from jaxcode.observers.spaces import AbstractSpace, Circle, Values
 from jaxcode.parameters import Limit, Parameter, positive, real
 
 TERMS = 16
@@ -75,7 +76,8 @@ class CardinalPrior(AbstractPrior):
     depth: Parameter
 
     def log_density(self, x: Values, space: AbstractSpace) -> Values:
-        return jnp.log(2 - self.depth.value * jnp.abs(jnp.sin(TURN * x / (space.high - space.low))))
+        sine = cosine_and_sine(x / (space.high - space.low))[1]
+        return fast_log(2 - self.depth.value * jnp.abs(sine))
 
 
 class SmoothCurve(eqx.Module):
@@ -93,10 +95,10 @@ class SmoothCurve(eqx.Module):
         """A log density per unit of the stimulus, flat on the space's scale at zero weights."""
         t, order = space.to_unit(x)[..., None], np.arange(TERMS)
         if isinstance(space, Circle):
-            phase = TURN * ((1 + order // 2) * t - order % 2 / 4)
+            turns = (1 + order // 2) * t - order % 2 / 4
         else:
-            phase = TURN / 2 * (1 + order) * t
-        return jnp.cos(phase) @ self.weights.value - jnp.log(space.stretch(x))
+            turns = (1 + order) * t / 2
+        return cosine_and_sine(turns)[0] @ self.weights.value - jnp.log(space.stretch(x))
 
 
 class FreePrior(AbstractPrior):

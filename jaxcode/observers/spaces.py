@@ -1,7 +1,7 @@
 """Stimulus spaces. All work is done on a unit coordinate that runs from 0 to 1 across one.
 
-A kernel's logarithm is `features(point) @ kernel(centre, variance)`, so that all pairs of points
-and centres cost one matrix product.
+A kernel's logarithm is the sum of `features(point) · kernel(centre, variance)` over their first
+axis, so that all pairs of points and centres cost one matrix product.
 """
 
 import abc
@@ -18,20 +18,17 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from jaxcode.data.space import Space
 from jaxcode.errors import InputError
 from jaxcode.numerics.sphere import log_i0e
+from jaxcode.numerics.turns import TURN, cosine_and_sine
 
-TURN = 2 * math.pi
-REACH = 7.0
 Values = Float[Array, "..."]
 
 
 class AbstractSpace(eqx.Module):
+    """`length` is on the space's own scale."""
+
     low: eqx.AbstractVar[float]
     high: eqx.AbstractVar[float]
-
-    @property
-    def length(self) -> float:
-        """On the space's own scale."""
-        return self.high - self.low
+    length: eqx.AbstractVar[float]
 
     def to_unit(self, x: Values) -> Values:
         return (x - self.low) / (self.high - self.low)
@@ -63,11 +60,11 @@ class AbstractSpace(eqx.Module):
         """A measurement's Fisher information about its code."""
 
     @abc.abstractmethod
-    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
-        """An even grid over all the measurements that can occur."""
+    def measurements(self, variance: Values, count: int, reach: float) -> Float[Array, " count"]:
+        """An even grid over the measurements within `reach` sds of any code."""
 
     @abc.abstractmethod
-    def features(self, point: Values) -> Float[Array, "... feature"]: ...
+    def features(self, point: Values) -> Float[Array, "feature ..."]: ...
 
     @abc.abstractmethod
     def kernel(
@@ -83,6 +80,10 @@ class AbstractSpace(eqx.Module):
         """The mean and the variance of points, weighted along the last axis."""
 
     @abc.abstractmethod
+    def centre(self, sums: Float[Array, "3 ..."]) -> Values:
+        """The mean of points, from weighted sums of their first features."""
+
+    @abc.abstractmethod
     def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:
         """The mean of a mixture of kernels, in the stimulus's own unit."""
 
@@ -92,13 +93,16 @@ class AbstractSpace(eqx.Module):
 
 
 class Interval(AbstractSpace):
-    low: float = eqx.field(static=True)
-    high: float = eqx.field(static=True)
-    log: bool = eqx.field(static=True, default=False)
+    """Its ends are not static, since by default they follow the data, and programs should not."""
 
-    @property
-    def length(self) -> float:
-        return math.log(self.high / self.low) if self.log else self.high - self.low
+    low: float
+    high: float
+    length: float
+    log: bool = eqx.field(static=True)
+
+    def __init__(self, low: float, high: float, log: bool = False):
+        self.low, self.high, self.log = float(low), float(high), log
+        self.length = math.log(high / low) if log else float(high - low)
 
     def to_unit(self, x: Values) -> Values:
         return (jnp.log(x / self.low) if self.log else x - self.low) / self.length
@@ -124,12 +128,12 @@ class Interval(AbstractSpace):
     def information(self, precision: Values) -> Values:
         return precision
 
-    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
-        margin = REACH * jnp.sqrt(variance + count**-2.0)
+    def measurements(self, variance: Values, count: int, reach: float) -> Float[Array, " count"]:
+        margin = reach * jnp.sqrt(variance + count**-2.0)
         return 0.5 + (0.5 + margin) * jnp.linspace(-1, 1, count)
 
-    def features(self, point: Values) -> Float[Array, "... feature"]:
-        return jnp.stack([jnp.ones_like(point), point - 0.5, (point - 0.5) ** 2], axis=-1)
+    def features(self, point: Values) -> Float[Array, "feature ..."]:
+        return jnp.stack([jnp.ones_like(point), point - 0.5, (point - 0.5) ** 2])
 
     def kernel(
         self, centre: Values, variance: Values, blur: ArrayLike = 0.0
@@ -145,6 +149,9 @@ class Interval(AbstractSpace):
         mean = weights @ points
         return mean, jnp.sum(weights * (points - mean[..., None]) ** 2, axis=-1)
 
+    def centre(self, sums: Float[Array, "3 ..."]) -> Values:
+        return 0.5 + sums[1] / sums[0]
+
     def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:
         return weights @ self.from_unit(centres + self.log * self.length * variances / 2)
 
@@ -157,15 +164,19 @@ class Circle(AbstractSpace):
     low: float = eqx.field(static=True)
     high: float = eqx.field(static=True)
 
+    @property
+    def length(self) -> float:
+        return self.high - self.low
+
     def difference(self, a: Values, b: Values) -> Values:
         return a - b - jnp.round(a - b)
 
     def separation(self, a: Values, b: Values) -> Values:
-        return jnp.sin(TURN * (a - b)) / TURN
+        return cosine_and_sine(a - b)[1] / TURN
 
     def squared_error(self, a: Values, b: Values) -> Values:
-        sine, cosine = jnp.sin(math.pi * b), jnp.cos(math.pi * b)
-        return (jnp.sin(math.pi * a) * cosine - jnp.cos(math.pi * a) * sine) ** 2
+        (cosine_a, sine_a), (cosine_b, sine_b) = cosine_and_sine(a / 2), cosine_and_sine(b / 2)
+        return (sine_a * cosine_b - cosine_a * sine_b) ** 2
 
     def variance(self, precision: Values) -> Values:
         return 1 / (TURN**2 * precision)
@@ -174,12 +185,12 @@ class Circle(AbstractSpace):
         special = jax.scipy.special
         return TURN**2 * precision * special.i1e(precision) / special.i0e(precision)
 
-    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
+    def measurements(self, variance: Values, count: int, reach: float) -> Float[Array, " count"]:
         # A quarter step keeps nodes off the axes of a symmetric prior, where estimates tie.
         return (jnp.arange(count) + 0.25) / count
 
-    def features(self, point: Values) -> Float[Array, "... feature"]:
-        return jnp.stack([jnp.ones_like(point), *_harmonics(point)], axis=-1)
+    def features(self, point: Values) -> Float[Array, "feature ..."]:
+        return jnp.stack([jnp.ones_like(point), *_harmonics(point)])
 
     def kernel(
         self, centre: Values, variance: Values, blur: ArrayLike = 0.0
@@ -200,6 +211,9 @@ class Circle(AbstractSpace):
         cosine, sine = (weights @ wave for wave in _harmonics(points)[:2])
         return jnp.arctan2(sine, cosine) / TURN % 1, -jnp.log(cosine**2 + sine**2) / TURN**2
 
+    def centre(self, sums: Float[Array, "3 ..."]) -> Values:
+        return jnp.arctan2(sums[2], sums[1]) / TURN % 1
+
     def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:
         resultant = self.information(1 / (TURN**2 * variances)) * variances
         return self.from_unit(self.moments(weights * resultant, centres)[0])
@@ -210,7 +224,7 @@ class Circle(AbstractSpace):
 
 
 def _harmonics(t: Values) -> list[Values]:
-    cosine, sine = jnp.cos(TURN * t), jnp.sin(TURN * t)
+    cosine, sine = cosine_and_sine(t)
     return [cosine, sine, cosine**2 - sine**2, 2 * sine * cosine]
 
 

@@ -83,11 +83,14 @@ class Page:
 def _save(figure: Figure, folder: Path, name: str) -> bytes:
     folder.mkdir(exist_ok=True)
     images = {}
+    # With a layout engine, each saving would draw the figure twice.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     for kind in ("svg", "pdf"):
         with replacing(folder / f"{name}.{kind}") as draft:
             figure.savefig(buffer := io.BytesIO(), format=kind)
             draft.write_bytes(images.setdefault(kind, buffer.getvalue()))
-        figure.set_layout_engine("none")
     return images["svg"]
 
 

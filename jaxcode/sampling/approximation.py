@@ -13,6 +13,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxcode.effects.population import Numbers
+from jaxcode.numerics.normal import fast_log
 
 BySubject = Float[Numbers, "subject position"]
 Standard = Float[Numbers, "subject z"]
@@ -26,11 +27,13 @@ class Approximation(NamedTuple):
 
     The pivot's own width and centre follow the other coordinates. That straightens the curved
     and narrowing ridge of two parameters that trade off, such as p and the noise. `pivot_z` marks
-    the deviation that moves the pivot and nothing else.
+    the deviation that moves the pivot and nothing else. `loaded` is the curvature in the
+    deviations, before the spreads scale them.
     """
 
     pull: BySubject
     curvature: Float[Numbers, "subject position position"]
+    loaded: Float[Numbers, "subject z z"]
     pivot: BySubject
     pivot_z: Standard
     middle: BySubject
@@ -40,7 +43,8 @@ class Approximation(NamedTuple):
 
 def flat_approximation(subjects: int, size: int, deviations: int) -> Approximation:
     """Gives the usual non-centred coordinates."""
-    shapes = [(size,), (size, size), (size,), (deviations,), (size,), (size + 1,), (size + 3,)]
+    shapes = [(size,), (size, size), (deviations, deviations), (size,), (deviations,), (size,)]
+    shapes += [(size + 1,), (size + 3,)]
     return Approximation(*(np.zeros((subjects, *shape)) for shape in shapes))
 
 
@@ -50,24 +54,24 @@ class Reparameterisation(NamedTuple):
     approximation: Approximation
     centre: BySubject
     root: Float[Array, "subject position z"]
+    curvature_in_z: Float[Array, "subject z z"]
 
     def coordinates(self, z: Standard) -> BySubject:
         return self.centre + _times(self.root, z)
 
     def deviations(self, offsets: Standard) -> tuple[Standard, Float[Array, ""]]:
         """z, and the map's log Jacobian."""
-        precision, factor, pull = self._normal()
-        shifted = solve_triangular(factor, pull[..., None], lower=True) + offsets[..., None]
-        normal = solve_triangular(factor, shifted, lower=True, trans="T")[..., 0]
+        precision, pull = self._normal()
+        normal, log_factor = _normal_deviations(precision, pull, offsets)
         residual, old = self._residual(normal, precision, pull)
         mean, new = self._pivot_given(normal)
         moved = jnp.where(self.approximation.pivot_z > 0, mean + residual / jnp.sqrt(new), normal)
-        log_factor = jnp.log(jnp.diagonal(factor, axis1=1, axis2=2)).sum()
         return moved, jnp.log(old / new).sum() / 2 - log_factor
 
     def offsets(self, z: Standard) -> Standard:
         """The inverse of `deviations`."""
-        precision, factor, pull = self._normal()
+        precision, pull = self._normal()
+        factor = jnp.linalg.cholesky(precision)
         residual, old = self._residual(z, precision, pull)
         mean, new = self._pivot_given(z)
         missing = (z - mean) * jnp.sqrt(new) - residual
@@ -75,12 +79,12 @@ class Reparameterisation(NamedTuple):
         shift = solve_triangular(factor, pull[..., None], lower=True)[..., 0]
         return _times(factor.mT, normal) - shift
 
-    def _normal(self) -> tuple[Array, Array, Array]:
-        """z's posterior under the quadratic alone: precision, Cholesky factor and pull."""
-        approximation, centre, root = self
-        precision = jnp.eye(root.shape[2]) + root.mT @ (approximation.curvature @ root)
+    def _normal(self) -> tuple[Array, Array]:
+        """z's posterior under the quadratic alone: its precision and its pull."""
+        approximation, centre, root, curvature = self
+        precision = jnp.eye(root.shape[2]) + curvature
         pull = _times(root.mT, approximation.pull - _times(approximation.curvature, centre))
-        return precision, jnp.linalg.cholesky(precision), pull
+        return precision, pull
 
     def _residual(self, z: Standard, precision: Array, pull: Array) -> tuple[Column, Column]:
         """The pivot's standard score given the other deviations, and its precision."""
@@ -90,7 +94,7 @@ class Reparameterisation(NamedTuple):
 
     def _pivot_given(self, z: Standard) -> tuple[Column, Column]:
         """The pivot's mean and precision on the curved ridge, given the other deviations."""
-        _, _, pivot, pivot_z, middle, width_weights, centre_weights = self.approximation
+        *_, pivot, pivot_z, middle, width_weights, centre_weights = self.approximation
         away = self.coordinates(z * (1 - pivot_z)) - middle
         others = (1 - pivot) * away
         change = _change(others, width_weights, jnp)
@@ -99,6 +103,14 @@ class Reparameterisation(NamedTuple):
         slope = _at(pivot, _times(self.root, pivot_z)) * sharpness
         gap = _at(features, centre_weights) - sharpness * _at(pivot, away)
         return slope * gap / (1 + slope**2), 1 + slope**2
+
+
+def _normal_deviations(precision: Array, pull: Array, offsets: Standard) -> tuple[Standard, Array]:
+    """Normal draws made from standard ones, and the log of how much that shrinks volumes."""
+    factor = jnp.linalg.cholesky(precision)
+    shifted = solve_triangular(factor, pull[..., None], lower=True) + offsets[..., None]
+    normal = solve_triangular(factor, shifted, lower=True, trans="T")[..., 0]
+    return normal, fast_log(jnp.diagonal(factor, axis1=1, axis2=2)).sum()
 
 
 def _times(matrices: Numbers, vectors: Numbers) -> Array:
@@ -116,7 +128,11 @@ def _change(others: Numbers, width_weights: Numbers, library: ModuleType) -> Num
 
 
 def fit_approximation(
-    points: np.ndarray, scores: np.ndarray, information: np.ndarray, root: np.ndarray
+    points: np.ndarray,
+    scores: np.ndarray,
+    information: np.ndarray,
+    weights: np.ndarray,
+    root: np.ndarray,
 ) -> Approximation:
     """From the slopes and curvatures measured at each of several draws, on the first axis."""
     middle, size = points.mean(0), points.shape[2]
@@ -135,8 +151,9 @@ def fit_approximation(
     typical, lean = np.exp(np.log(stiffness).mean(0)), lean.mean(0)
     pull += typical * lean * (np.sum(lean * middle, axis=1, keepdims=True) + step.mean(0))
     curvature = rest.mean(0) + typical[..., None] * lean[..., None] * lean[:, None]
+    quadratic = (pull, curvature, weights.mT @ curvature @ weights)
     if not pivot.any():
-        return flat_approximation(*root.shape)._replace(pull=pull, curvature=curvature)
+        return Approximation(*quadratic, *flat_approximation(*root.shape)[3:])
 
     others = (1 - pivot) * away
     width_weights = _regress(others, np.log(stiffness) / 2)
@@ -147,7 +164,7 @@ def fit_approximation(
     )
     choices = np.einsum("sp,spz->sz", pivot, private)
     pivot_z = np.eye(root.shape[2])[choices.argmax(1)] * choices.any(1, keepdims=True)
-    return Approximation(pull, curvature, pivot, pivot_z, middle, width_weights, centre_weights)
+    return Approximation(*quadratic, pivot, pivot_z, middle, width_weights, centre_weights)
 
 
 def _pivots(away: np.ndarray, log_stiffness: np.ndarray) -> BySubject:

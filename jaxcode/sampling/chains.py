@@ -9,20 +9,27 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpyro.infer.hmc_util import dual_averaging
 
+from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import map_batch, place
 from jaxcode.sampling.approximation import Approximation
 from jaxcode.sampling.hierarchy import Hierarchy
 from jaxcode.sampling.moves import Draw, jump, nuts
 
 STRETCH = 125
-JUMPS = 8
+LONGEST_STEP = 0.9
+"""On a normal posterior every step is accepted, even one that goes all the way round."""
 
 
 class Geometry(NamedTuple):
-    """`root` is that of the inverse mass matrix, for all of a position but its offsets."""
+    """What earlier draws have taught. The `archive` holds some of each subject's.
+
+    `centre` is the mean of a position without its offsets, and `root` that of its covariance.
+    """
 
     approximation: Approximation
+    centre: Float[np.ndarray, " hyper"]
     root: Float[np.ndarray, "hyper hyper"]
+    archive: Float[np.ndarray, "draw subject position"]
 
 
 class Target(NamedTuple):
@@ -61,7 +68,7 @@ class Target(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """With `acceptance` above 0 the step size adapts toward that rate."""
+    """With `acceptance` above 0 the step size adapts toward that rate. `jumps` are per draw."""
 
     iterations: int
     step_size: float
@@ -69,6 +76,7 @@ class Plan(NamedTuple):
     seed: int
     stretch: int
     shallow: bool
+    jumps: int
 
 
 def advance(
@@ -76,11 +84,10 @@ def advance(
 ) -> dict[str, np.ndarray]:
     """Each chain's draws and statistics, and the step size that it arrived at."""
     shared, batch = place((target, geometry, plan), False), place((starts, chains), True)
-    draws, step_size = jax.device_get(_advance(shared, batch))
+    draws, step_size = jax.device_get(compiled(_advance)(shared, batch))
     return {k: x[:, : plan.iterations] for k, x in draws.items()} | {"step_size": step_size}
 
 
-@jax.jit
 def _advance(shared: PyTree, batch: PyTree) -> PyTree:
     return map_batch(_chain, shared, batch)
 
@@ -89,10 +96,11 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
     (target, geometry, plan), (start, chain) = shared, job
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(plan.seed), chain), plan.stretch)
     followed, tuned = target.surrogate or target.hierarchy, plan.acceptance > 0
+    approximation, centre, root, archive = geometry
     begin_tuning, tune = dual_averaging(gamma=0.15)
 
     def potential(position: Array) -> Array:
-        return followed.potential(position, geometry.approximation)
+        return followed.potential(position, approximation)
 
     # One loop makes both moves, so that the correction is compiled once. Turn 0 proposes
     # nothing, and serves to score the start.
@@ -102,14 +110,14 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
         odd = turn % 2 == 1
         proposal = jax.lax.cond(
             odd,
-            lambda: nuts(potential, geometry.root, last.position, step_size, plan.shallow, first),
-            lambda: jump(followed, geometry.approximation, last, JUMPS * (turn > 0), first),
+            lambda: nuts(potential, centre, root, last.position, step_size, plan.shallow, first),
+            lambda: jump(followed, approximation, archive, last, plan.jumps * (turn > 0), first),
         )
-        proposal, excess = target.correct(geometry.approximation, last, excess, proposal, second)
+        proposal, excess = target.correct(approximation, last, excess, proposal, second)
         # Unrounded, this feedback would magnify the last digits, in which devices differ.
         shortfall = plan.acceptance - jnp.round(proposal.acceptance_rate, 3)
         tuning = optax.tree.where(odd, tune(shortfall, tuning), tuning)
-        step_size = jnp.where(tuned & odd, jnp.exp(tuning[0]), step_size)
+        step_size = jnp.where(tuned & odd, jnp.exp(tuning[0]).clip(max=LONGEST_STEP), step_size)
         kept = jax.tree.map(lambda all, x: all.at[(turn - 1) // 2].set(x), kept, proposal)
         return proposal, excess, step_size, tuning, kept
 
@@ -118,4 +126,5 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
     empty = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), first)
     carry = (first, real - jnp.inf, plan.step_size, begin_tuning(jnp.log(plan.step_size)), empty)
     *_, tuning, kept = jax.lax.fori_loop(0, 2 * plan.iterations + 1, take, carry)
-    return kept._asdict(), jnp.where(tuned, jnp.exp(tuning[1]), plan.step_size)
+    settled = jnp.exp(tuning[1]).clip(max=LONGEST_STEP)
+    return kept._asdict(), jnp.where(tuned, settled, plan.step_size)

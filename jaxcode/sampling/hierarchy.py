@@ -115,9 +115,10 @@ class Hierarchy(eqx.Module):
     def around(
         self, group: Array, scales: Scales, approximation: Approximation
     ) -> Reparameterisation:
-        return Reparameterisation(
-            approximation, group[self.group_row], jnp.asarray(self.loadings.root(scales))
-        )
+        scaled = self.loadings.scaled
+        curvature = scaled(scaled(jnp.asarray(approximation.loaded), scales).mT, scales)
+        matrices = map(jnp.asarray, (self.loadings.root(scales), curvature))
+        return Reparameterisation(approximation, group[self.group_row], *matrices)
 
     def deviations(self, change: Reparameterisation, offsets: Array) -> tuple[Standard, Array]:
         """Standard normal `offsets` become z's posterior under the approximation.

@@ -1,6 +1,7 @@
 """A leapfrog step that is cut into shorter ones only where it fails.
 
-The rule is that of WALNUTS (Bou-Rabee, Carpenter, Kleppe & Liu 2025).
+The rule is that of WALNUTS (Bou-Rabee, Carpenter, Kleppe & Liu 2025). Between kicks a point swings
+exactly as it would on a standard normal, so only the rest of the potential limits the step.
 """
 
 from collections.abc import Callable
@@ -64,13 +65,15 @@ def _integrate(
     """Where the short steps end, and whether the energy held. They stop once it does not."""
     count = 1 << halvings
     short = size / count
+    cosine, sine = jnp.cos(short), jnp.sin(short)
 
     def leap(carry: tuple[Point, Array, Array, Array]) -> tuple[Point, Array, Array, Array]:
         point, lowest, highest, done = carry
-        momentum = point.momentum - short / 2 * point.gradient
-        position = point.position + short * momentum
+        momentum = point.momentum - short / 2 * (point.gradient - point.position)
+        position = cosine * point.position + sine * momentum
+        momentum = cosine * momentum - sine * point.position
         value, gradient = jax.value_and_grad(potential)(position)
-        momentum = momentum - short / 2 * gradient
+        momentum = momentum - short / 2 * (gradient - position)
         energy = value + momentum @ momentum / 2
         point = Point(position, momentum, gradient, energy)
         return point, jnp.minimum(lowest, energy), jnp.maximum(highest, energy), done + 1

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxcode.numerics.normal import log_ndtr
 from jaxcode.results.diagnostics import DEEPEST
 from jaxcode.sampling.approximation import Approximation
 from jaxcode.sampling.hierarchy import Hierarchy, Position
@@ -14,6 +16,9 @@ from jaxcode.sampling.nuts import transition
 
 SHALLOW = 5
 """A depth of tree. Before the geometry is known, short paths teach as much as long ones."""
+RIDGE = 1e-6
+SHORTEST = 0.15
+"""The least share of a difference between draws that a jump takes."""
 
 
 class Draw(NamedTuple):
@@ -30,45 +35,68 @@ class Draw(NamedTuple):
 
 def nuts(
     potential: Potential,
+    centre: Float[ArrayLike, " hyper"],
     root: Float[ArrayLike, "hyper hyper"],
     start: Position,
     step_size: Array,
     shallow: ArrayLike,
     key: PRNGKeyArray,
 ) -> Draw:
-    """`root @ root.T` is the inverse mass matrix of the first coordinates. The others have 1."""
+    """`root @ root.T` is the inverse mass matrix of the first coordinates. The others have 1.
+
+    The posterior is thought to lie around `centre` in those, and around 0 in the others.
+    """
     root = jnp.asarray(root)
 
-    def position_of(move: Array) -> Position:
-        return start + jnp.concatenate([root @ move[: len(root)], move[len(root) :]])
+    def position_of(white: Array) -> Position:
+        return jnp.concatenate([centre + root @ white[: len(root)], white[len(root) :]])
+
+    white = solve_triangular(root, start[: len(root)] - centre, lower=True)
+    white = jnp.concatenate([white, start[len(root) :]])
 
     deepest = jnp.where(shallow, SHALLOW, DEEPEST)
     end, statistics = transition(
-        lambda move: potential(position_of(move)), 0 * start, step_size, deepest, key
+        lambda white: potential(position_of(white)), white, step_size, deepest, key
     )
     return Draw(position_of(end.position), end.energy, *statistics, jnp.zeros(()))
 
 
 def jump(
-    hierarchy: Hierarchy, approximation: Approximation, last: Draw, count: Array, key: PRNGKeyArray
+    hierarchy: Hierarchy,
+    approximation: Approximation,
+    archive: Float[ArrayLike, "draw subject position"],
+    last: Draw,
+    count: ArrayLike,
+    key: PRNGKeyArray,
 ) -> Draw:
-    """Metropolis proposals from the population, which each subject takes or leaves alone.
+    """Metropolis proposals, which each subject takes or leaves alone.
 
     They reach a subject's second mode, or the far end of a curved ridge, where NUTS seldom goes
-    and then stays long.
+    and then stays long. One in four is a draw from the population. The others step along the
+    difference between two of the subject's earlier draws (ter Braak & Vrugt 2008).
     """
     if not hierarchy.n_offsets:
         return last
     group, scales, offsets = hierarchy.split(last.position)
-    change = hierarchy.around(group, scales, approximation)
+    change, archive = hierarchy.around(group, scales, approximation), jnp.asarray(archive)
+    root, subjects = change.root, jnp.arange(len(change.root))
+    to_z = jnp.linalg.solve(root.mT @ root + RIDGE * jnp.eye(root.shape[2]), root.mT)
 
     def propose(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, score, failed = carry
-        first, second = jax.random.split(jax.random.fold_in(key, i))
+        # Random bits are slow to compile, so one call gives all that a turn needs.
+        noise = jax.random.normal(jax.random.fold_in(key, i), (z.shape[1] + 5, len(z)))
+        *picks, kind, length, chance = jnp.exp(log_ndtr(noise[:5]))
+        one, other = (archive[(pick * len(archive)).astype(int), subjects] for pick in picks)
+        step = jnp.minimum(SHORTEST + length, 1)[:, None] * jnp.sum(
+            to_z * (one - other)[:, None], 2
+        )
         # The first turn scores the present values, so that the likelihood is compiled once.
-        proposal = jnp.where(i == 0, z, hierarchy.active * jax.random.normal(first, z.shape))
+        fresh = (kind < 0.25) & (i > 0)
+        proposal = hierarchy.active * jnp.where(fresh[:, None], noise[5:].T, z + (i > 0) * step)
         rival = hierarchy.log_likelihoods(change.coordinates(proposal))
-        taken = rival > score - jax.random.exponential(second, rival.shape)
+        prior = jnp.where(fresh, 0, jnp.sum(z**2 - proposal**2, 1) / 2)
+        taken = rival + prior > score + jnp.log(chance)
         z, score = jnp.where(taken[:, None], proposal, z), jnp.where(taken, rival, score)
         return z, score, failed + ~jnp.isfinite(rival).all()
 

@@ -1,7 +1,6 @@
 """`sample`: the hierarchical posterior of any model."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from jaxcode.effects.population import Population, Scales
 from jaxcode.effects.predictors import By, Formulas, predictors_for
 from jaxcode.errors import InputError
 from jaxcode.execution.checkpoints import Arrays, Checkpoints, Client
+from jaxcode.execution.compiling import compiled
 from jaxcode.fitting.fitter import Fitter, Solution
 from jaxcode.likelihood.grids import COARSE_GRID
 from jaxcode.models.model import Model, as_model, describe_prior
@@ -25,7 +25,7 @@ from jaxcode.results.diagnostics import mixing, well_mixed
 from jaxcode.results.posterior import Posterior
 from jaxcode.sampling.chains import STRETCH
 from jaxcode.sampling.hierarchy import Hierarchy
-from jaxcode.sampling.sampler import GRID_ERROR, Sampler, agree_over, subject_draws
+from jaxcode.sampling.sampler import GRID_ERROR, Sampler, agree_over
 from jaxcode.sampling.summaries import HierarchicalModel, summarise
 from jaxcode.tasks.task import AbstractTask
 
@@ -42,7 +42,7 @@ def sample(
     spread_prior: dist.Distribution | None = None,
     chains: int = 4,
     draws: int = 500,
-    max_draws: int = 4000,
+    max_draws: int = 8000,
     target_accept: float = 0.85,
     seed: int = 0,
     resume: str | Path | None = None,
@@ -101,7 +101,7 @@ def sample(
     sampler = Sampler(sampled.hierarchy, sampled.subjects, checkpoints, seed)
     sampler.start(mode.bound.gather(mode.points), chains)
     sampler.warm_up(target_accept, model.refinements)
-    rows, values, stats = _draw_until_checked(sampler, sampled, draws, max_draws)
+    rows, values, mixed, stats = _draw_until_checked(sampler, sampled, draws, max_draws)
 
     subjects, points = sampler.subjects, stats.pop("subjects")
     last, finer = points[:, -50::5].reshape(-1, *points.shape[2:]), subjects.finer()
@@ -114,13 +114,13 @@ def sample(
     )
     final = fitter.refine(typical, refit=False)[0]
     sampled = sampled._replace(model=final.model, pooled=sampled.pooled.with_task(final.bound.task))
-    posterior = summarise(sampled, rows, values, stats, seed, problems)
+    posterior = summarise(sampled, rows, values, mixed, stats, seed, problems)
     return dataclasses.replace(posterior, chosen_orders=list(model.open_orders))
 
 
 def _draw_until_checked(
     sampler: Sampler, sampled: HierarchicalModel, draws: int, max_draws: int
-) -> tuple[pd.DataFrame, np.ndarray, Arrays]:
+) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame, Arrays]:
     """Every draw is kept. To start again after a divergence would favour runs that missed it."""
     hierarchy, made, wanted = sampler.hierarchy, 0, draws
     stretches: list[Arrays] = []
@@ -129,21 +129,19 @@ def _draw_until_checked(
         left = range(made, wanted, STRETCH)
         for first in track(left, "Sampling", len(left)):
             stretch = sampler.run(min(STRETCH, wanted - first))
-            approximation = sampler.geometry.approximation
-            positions = stretch.pop("position")
-            subjects = np.stack([subject_draws(hierarchy, approximation, x) for x in positions])
-            stretches.append(stretch | {"subjects": subjects})
-            hyper.append(jax.device_get(_hyper(hierarchy, positions)))
+            hyper.append(jax.device_get(compiled(_hyper, 0)(hierarchy, stretch.pop("position"))))
+            stretches.append(stretch)
         stats = {k: np.concatenate([each[k] for each in stretches], 1) for k in stretches[0]}
         group, scales = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *hyper)
         rows, values = sampled.quantities(group, scales, stats["subjects"])
+        mixed = mixing(values)
         # Demanding a little more than the checks do keeps a lucky pass from ending the run.
-        if wanted >= max_draws or well_mixed(mixing(values) * [1.001, 0.8, 0.9]).all():
-            return rows, values, stats
+        if wanted >= max_draws or well_mixed(mixed * [1.001, 0.8, 0.9]).all():
+            return rows, values, mixed, stats
+        sampler.plan_jumps(stats)
         made, wanted = wanted, min(max_draws, wanted + STRETCH * max(1, wanted // (2 * STRETCH)))
 
 
-@jax.jit
 def _hyper(hierarchy: Hierarchy, positions: jax.Array) -> tuple[jax.Array, Scales]:
     return hierarchy.split(positions)[:2]
 
@@ -175,10 +173,10 @@ def sample_prior(
         >>> population = jc.simulate(prior, seed=1)
     """
     sampled = _unfitted(model, trials, by, formulas, shared, spread_prior)
-    coordinates = jax.tree.map(
-        lambda x: np.array(x)[None], _prior_draws(sampled.hierarchy, draws, seed)
-    )
-    return summarise(sampled, *sampled.quantities(*coordinates), {}, seed, [])
+    program = compiled(_prior_draws, draws * sampled.hierarchy.n_offsets / 5000, (1,))
+    coordinates = jax.tree.map(lambda x: np.array(x)[None], program(sampled.hierarchy, draws, seed))
+    rows, values = sampled.quantities(*coordinates)
+    return summarise(sampled, rows, values, mixing(values), {}, seed, [])
 
 
 def numpyro_model(
@@ -209,7 +207,6 @@ def numpyro_model(
     return _unfitted(model, trials, by, formulas, shared, spread_prior).hierarchy
 
 
-@functools.partial(jax.jit, static_argnums=1)
 def _prior_draws(
     hierarchy: Hierarchy, draws: int, seed: int
 ) -> tuple[jax.Array, Scales, jax.Array]:

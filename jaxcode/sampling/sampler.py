@@ -9,6 +9,7 @@ import scipy.linalg
 from jaxtyping import Array, Float
 
 from jaxcode.execution.checkpoints import Arrays, Checkpoints
+from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import on_cpu
 from jaxcode.execution.threads import across_cores
 from jaxcode.fitting.identifiability import group_information
@@ -24,7 +25,10 @@ SETTLING = 50
 FIRST_SPREAD = 0.3
 MOST_GROWTH = 6.0
 """Of a variance, in one stage of warm-up."""
-APPROXIMATED_DRAWS = 96
+APPROXIMATED_DRAWS, ARCHIVED_DRAWS = 96, 256
+FEW_JUMPS, FIRST_JUMPS, MOST_JUMPS, JUMPS_A_STEP = 2, 8, 64, 1.5
+SLOW = 0.8
+"""A mean squared move, over the variance. Independent draws have 2."""
 MANY_CALLS = 10_000
 GRID_ERROR, SURROGATE_ERROR = 0.15, 1.0
 """The most that an error in the log-likelihood may vary over draws, as an sd."""
@@ -42,8 +46,9 @@ class Sampler:
         self.subjects = subjects
         self.checkpoints = checkpoints
         self.seed = seed
-        self.surrogate = (task := subjects.task.coarsened()) and subjects.with_task(task)
+        self.surrogates = [subjects.with_task(task)] if (task := subjects.task.coarsened()) else []
         self.step_size, self.stretches, self.refinements = 0.25, 0, 0
+        self.jumps = FIRST_JUMPS
         self._compiled: set[object] = set()
 
     def start(self, mode: Float[np.ndarray, " coefficient"], chains: int) -> None:
@@ -52,10 +57,10 @@ class Sampler:
         centre = np.zeros(hierarchy.n_hyper + hierarchy.n_offsets)
         known = np.r_[mode, np.full(hierarchy.n_spreads, np.log(FIRST_SPREAD))]
         centre[: len(known)], group_row = known, np.asarray(hierarchy.group_row)
-        points, root = mode[group_row], np.asarray(_root(hierarchy, centre))
+        points, root = mode[group_row], np.asarray(compiled(_root, 0)(hierarchy, centre))
         approximation = self._approximate(points[None], root)
         for _ in range(2):
-            target = np.asarray(subject_draws(hierarchy, approximation, centre[None]))[0]
+            target = self._subjects_at(approximation, centre[None])[0]
             points = points + np.clip(target - points, -0.7, 0.7)
             approximation = self._approximate(points[None], root)
 
@@ -67,57 +72,80 @@ class Sampler:
         moves = random.standard_normal((chains, len(centre)))
         moves[:, : len(precision)] = 1.5 * moves[:, : len(precision)] @ hyper_root.T
         # Where a solve fails no chain can move. The pooled fit itself is known to be solvable.
-        flat = hierarchy.flat
+        flat, archive = hierarchy.flat, np.repeat(points[None], ARCHIVED_DRAWS, axis=0)
         for each, reach in [(approximation, 1), (approximation, 0.3), (flat, 0.1), (flat, 0)]:
-            self.geometry, self.positions = Geometry(each, hyper_root), centre + reach * moves
+            self.geometry, self.positions = (
+                Geometry(each, centre[: len(precision)], hyper_root, archive),
+                centre + reach * moves,
+            )
             if self._solvable(each):
                 break
 
     def _solvable(self, approximation: Approximation) -> bool:
-        draws = np.asarray(subject_draws(self.hierarchy, approximation, self.positions))
+        draws = self._subjects_at(approximation, self.positions)
         return bool(np.isfinite(_log_likelihoods(self.subjects, draws)).all())
 
     def warm_up(self, acceptance: float, refined: int) -> None:
-        """Learn the geometry and the step. A finer grid takes the one before as its surrogate."""
+        """Learn the geometry, the grids and the step."""
         for stage, iterations in enumerate(track(WARM_UP, "Warming up", len(WARM_UP))):
             draws = self._learn_geometry(iterations)
-            if stage < len(WARM_UP) - 2:
-                continue
+            if stage >= len(WARM_UP) - 2:
+                self._choose_grids(draws[::2], refined)
+        self.plan_jumps(self.run(SETTLING, acceptance))
 
-            def adopt(finer: BoundModel) -> BoundModel:
-                self.surrogate, self.subjects = self.subjects, finer
-                self.hierarchy = self.hierarchy.with_model(finer)
-                self.refinements += 1
-                return finer
+    def plan_jumps(self, stretches: Arrays) -> None:
+        """Many jumps where some subject's draws follow each other closely, and else few."""
+        points = stretches["subjects"]
+        slow = np.mean(np.diff(points, axis=1) ** 2, axis=(0, 1)) < SLOW * points.var((0, 1))
+        many = min(MOST_JUMPS, round(JUMPS_A_STEP * stretches["n_steps"].mean()))
+        self.jumps = max(FIRST_JUMPS, many) if slow.any() else FEW_JUMPS
+        archive = _evenly(np.concatenate(points), ARCHIVED_DRAWS)
+        self.geometry = self.geometry._replace(archive=archive)
 
-            agree = functools.partial(agree_over, draws, GRID_ERROR)
-            grids.refine(self.subjects, BoundModel.finer, agree, adopt, refined + self.refinements)
-            if self.surrogate and not agree_over(
-                draws, SURROGATE_ERROR, self.surrogate, self.subjects
-            ):
-                self.surrogate = None
-        self.run(SETTLING, acceptance)
+    def _choose_grids(self, draws: SubjectDraws, refined: int) -> None:
+        """Refine the model's grid, and keep the cheapest surrogate that is close enough."""
+
+        def adopt(finer: BoundModel) -> BoundModel:
+            self.surrogates.append(self.subjects)
+            self.subjects, self.hierarchy = finer, self.hierarchy.with_model(finer)
+            self.refinements += 1
+            return finer
+
+        agree = functools.partial(agree_over, draws, GRID_ERROR)
+        grids.refine(self.subjects, BoundModel.finer, agree, adopt, refined + self.refinements)
+        while self.surrogates and not agree_over(
+            draws, SURROGATE_ERROR, self.surrogates[0], self.subjects
+        ):
+            del self.surrogates[0]
 
     def _learn_geometry(self, iterations: int) -> SubjectDraws:
         """From a stretch of draws, some of which are returned."""
-        positions = self.run(iterations, 0.8)["position"][:, iterations // 4 :]
-        draws, (old, root) = positions.reshape(-1, positions.shape[2]), self.geometry
-        chosen = draws[np.linspace(0, len(draws) - 1, APPROXIMATED_DRAWS).astype(int)]
-        points = np.asarray(subject_draws(self.hierarchy, old, chosen))
+        stretch, (old, _, root, _) = self.run(iterations, 0.8), self.geometry
+        draws, archive = (
+            np.concatenate(stretch[name][:, iterations // 4 :]) for name in ("position", "subjects")
+        )
+        points, archive = _evenly(archive, APPROXIMATED_DRAWS), _evenly(archive, ARCHIVED_DRAWS)
         root = updated_root(root, draws[:, : len(root)])
-        new = self._approximate(points, np.asarray(_root(self.hierarchy, draws.mean(0))))
-        self.geometry = Geometry(new if self._solvable(new) else old, root)
+        new = self._approximate(
+            points, np.asarray(compiled(_root, 0)(self.hierarchy, draws.mean(0)))
+        )
+        self.geometry = Geometry(
+            new if self._solvable(new) else old, draws.mean(0)[: len(root)], root, archive
+        )
         return points
 
     def run(self, iterations: int = STRETCH, acceptance: float = 0.0) -> Arrays:
         early = self.stretches < len(WARM_UP)
-        plan = Plan(iterations, self.step_size, acceptance, self.seed, self.stretches, early)
+        plan = Plan(
+            iterations, self.step_size, acceptance, self.seed, self.stretches, early, self.jumps
+        )
         count, devices = len(self.positions), jax.local_device_count()
         together = devices if on_cpu() else -(-count // devices) * devices
         batches = np.resize(np.arange(count), (-(-count // together), together))
-        target = Target(
-            self.hierarchy, self.surrogate and self.hierarchy.with_model(self.surrogate)
-        )
+        target = Target(self.hierarchy, *map(self.hierarchy.with_model, self.surrogates[:1]))
+        if early and target.surrogate:
+            # The geometry can be learned on the surrogate alone.
+            target = Target(target.surrogate)
         jobs = [(target, self.geometry, plan, self.positions[b], b) for b in batches]
         shape = jax.tree.structure(target)
         if self.checkpoints.client is None and shape not in self._compiled:
@@ -130,18 +158,33 @@ class Sampler:
         }
         self.positions, self.stretches = stretch["position"][:, -1], self.stretches + 1
         self.step_size = float(np.median(stretch.pop("step_size")))
-        return stretch
+        points = [self._subjects_at(self.geometry.approximation, x) for x in stretch["position"]]
+        return stretch | {"subjects": np.stack(points)}
+
+    def _subjects_at(self, approximation: Approximation, positions: np.ndarray) -> SubjectDraws:
+        # Padded to one length, all stretches share a compilation.
+        length = STRETCH * -(-len(positions) // STRETCH)
+        padded = np.resize(positions, (length, positions.shape[1]))
+        program = compiled(_subject_draws, self.hierarchy.n_offsets)
+        parts = program(self.hierarchy, approximation, padded)
+        return np.asarray(parts)[: len(positions)]
 
     def _approximate(self, points: SubjectDraws, root: np.ndarray) -> Approximation:
-        width = points.shape[2]
+        width, subjects = points.shape[2], [*self.surrogates, self.subjects][0]
 
         def measured(point: np.ndarray) -> list[np.ndarray]:
-            scores = self.subjects.scores(self.subjects.padded(point), MANY_CALLS, one_sided=True)
+            scores = subjects.scores(subjects.padded(point), MANY_CALLS, one_sided=True)
             parts = scores.by_subject[:, :width], scores.information[:, :width, :width]
             return [np.where(np.isfinite(part), part, 0) for part in parts]
 
         scores, information = map(np.array, zip(*across_cores(measured, points), strict=True))
-        return fit_approximation(points, scores, information, root)
+        return fit_approximation(
+            points, scores, information, np.asarray(self.hierarchy.loadings.weights), root
+        )
+
+
+def _evenly(draws: np.ndarray, count: int) -> np.ndarray:
+    return draws[np.linspace(0, len(draws) - 1, count).astype(int)]
 
 
 def updated_root(root: Root, draws: Float[np.ndarray, "draw hyper"]) -> Root:
@@ -166,13 +209,11 @@ def agree_over(draws: SubjectDraws, most: float, one: BoundModel, other: BoundMo
     return bool(np.std(_log_likelihoods(other, draws) - _log_likelihoods(one, draws)) <= most)
 
 
-@jax.jit
 def _root(hierarchy: Hierarchy, position: np.ndarray) -> Float[Array, "subject position z"]:
     return jnp.asarray(hierarchy.loadings.root(hierarchy.split(jnp.asarray(position))[1]))
 
 
-@jax.jit
-def subject_draws(
+def _subject_draws(
     hierarchy: Hierarchy,
     approximation: Approximation,
     positions: Float[np.ndarray, "draw position"],

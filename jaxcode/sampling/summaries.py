@@ -12,7 +12,7 @@ from jaxcode.effects.coefficients import KEY, Estimates
 from jaxcode.effects.population import Population, Scales
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, describe_prior
-from jaxcode.results.diagnostics import Statistics, failures, figures, mixing
+from jaxcode.results.diagnostics import Statistics, failures, figures
 from jaxcode.results.posterior import Posterior
 from jaxcode.results.predicting import predict
 from jaxcode.results.tables import curve_table, with_fixed
@@ -60,6 +60,7 @@ def summarise(
     sampled: HierarchicalModel,
     rows: pd.DataFrame,
     draws: Float[np.ndarray, "chain draw row"],
+    mixing: pd.DataFrame,
     stats: Statistics,
     seed: int,
     problems: list[str],
@@ -70,7 +71,7 @@ def summarise(
     lower, upper = np.quantile(flat, [0.025, 0.975], axis=0)
     table = rows.assign(
         estimate=flat.mean(0), se=flat.std(0, ddof=1), lower=lower, upper=upper, fixed=False
-    ).join(mixing(draws))
+    ).join(mixing)
     checks = figures(table, stats)
     problems = problems + (failures(table, checks) if stats else [])
     chosen = flat[

@@ -13,6 +13,7 @@ from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.numerics import polynomials
+from jaxcode.numerics.normal import inverse_sqrt
 from jaxcode.numerics.status import Status
 from jaxcode.observers.small_noise import (
     AbstractNoise,
@@ -38,7 +39,7 @@ class Decision(eqx.Module):
             mean = mean + self.bias.value
         if self.noise is not None:
             variance = variance + self.noise.value**2
-        return Probit(mean / jnp.sqrt(variance), lapse=value_of(self.lapse))
+        return Probit(mean * inverse_sqrt(variance), lapse=value_of(self.lapse))
 
 
 class Comparison(AbstractTask):

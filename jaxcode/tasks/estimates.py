@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcode.numerics.mixtures import log_sum_exp, with_lapse
-from jaxcode.numerics.normal import fast_log, log_ndtr, log_normal_mass
+from jaxcode.numerics.normal import fast_log, inverse_sqrt, log_mixed_mass, log_ndtr
 from jaxcode.numerics.polynomials import Shares
 from jaxcode.observers.decoders import midpoints
 from jaxcode.observers.exact import Mixture
@@ -85,7 +85,7 @@ class Estimates(eqx.Module):
         """Two matrices whose product is each trial's features times its own kernels."""
         if self.shares is None:
             return features, kernels
-        shared_out = (features[:, :, None] * self.shares[:, None]).reshape(len(features), -1)
+        shared_out = (features[:, None] * self.shares.T).reshape(-1, features.shape[1])
         return shared_out, kernels.reshape(-1, kernels.shape[-1])
 
     def _interpolated(self, values: Array) -> Float[Array, "*trial measurement"]:
@@ -106,7 +106,7 @@ class Estimates(eqx.Module):
         if rounding:
             variances = variances + rounding / space.stretch(space.from_unit(centres)) ** 2
         t = space.to_unit(response)
-        features = jnp.concatenate([space.features(self.code), space.features(t)], axis=-1)
+        features = jnp.concatenate([space.features(self.code), space.features(t)])
         kernels = jnp.concatenate([weighting, space.kernel(centres, variances)])
         density = log_sum_exp(*self._over_nodes(features, kernels))
         if isinstance(space, Circle):
@@ -134,16 +134,15 @@ class Estimates(eqx.Module):
 
     def _log_mass(self, below: ByTrial, above: ByTrial) -> ByTrial:
         _, centres, variances = self.mixture
-        centres, sharpness = map(self._interpolated, (centres, jax.lax.rsqrt(variances)))
+        centres, sharpness = map(self._interpolated, (centres, inverse_sqrt(variances)))
         z = [(edge[:, None] - centres) * sharpness for edge in (below, above)]
-        mass = jax.nn.logsumexp(self._log_weights + log_normal_mass(*z), axis=1)
-        return self._with_guesses(mass, *_guessed(below, above))
+        return self._with_guesses(log_mixed_mass(self._log_weights, *z), *_guessed(below, above))
 
     def _log_tail(self, end: float, upper: bool) -> ByTrial:
         """The probability of a response at this end of the scale."""
         side, (weighting, centres, variances) = 1 if upper else -1, self.mixture
         edge = self.space.to_unit(jnp.asarray(end - side * self.readout.resolution / 2, float))
-        tails = log_ndtr(side * (centres - edge) * jax.lax.rsqrt(variances))
+        tails = log_ndtr(side * (centres - edge) * inverse_sqrt(variances))
         features = self.space.features(self.code)
         mass = log_sum_exp(*self._over_nodes(features, weighting.at[0].add(tails)))
         return self._with_guesses(
@@ -161,7 +160,8 @@ class Estimates(eqx.Module):
 
     @property
     def _log_weights(self) -> Float[Array, "trial measurement"]:
-        return jnp.matmul(*self._over_nodes(self.space.features(self.code), self.mixture.weighting))
+        features, kernels = self._over_nodes(self.space.features(self.code), self.mixture.weighting)
+        return features.T @ kernels
 
     @property
     def mean(self) -> ByTrial:

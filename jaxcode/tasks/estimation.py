@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcode.data.trials import Trials
+from jaxcode.numerics.turns import TURN
 from jaxcode.observers.curves import observer_curves
 from jaxcode.observers.exact import Decoded, Mixture, Observer
-from jaxcode.observers.spaces import TURN, Circle
+from jaxcode.observers.spaces import Circle
 from jaxcode.parameters import Parameter, value_of
 from jaxcode.tasks.estimates import Estimates, Readout
 from jaxcode.tasks.task import AbstractTask, Batching, Curves
@@ -59,6 +60,10 @@ class Estimation(AbstractTask):
 
     def refined(self) -> Self:
         return dataclasses.replace(self, observer=self.observer.refined())
+
+    def coarsened(self) -> Self:
+        readout = dataclasses.replace(self.readout, binning="variance")
+        return dataclasses.replace(self, observer=self.observer.coarsened(), readout=readout)
 
     def average(self, means: Iterable[np.ndarray]) -> Float[np.ndarray, " trial"]:
         if not isinstance(space := self.observer.space, Circle):

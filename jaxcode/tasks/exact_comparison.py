@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
-from jaxcode.numerics.normal import fast_log, log_ndtr
+from jaxcode.numerics.normal import fast_log, log_ndtr, lower_tail
 from jaxcode.observers.curves import observer_curves
 from jaxcode.observers.exact import Decoded, Observer, soft_maximum
 from jaxcode.observers.spaces import Circle
@@ -24,6 +24,7 @@ from jaxcode.tasks.task import AbstractTask, Batching, Curves
 
 Pair = Float[Array, "2 trial"]
 NODES = 4
+STANDARDS, MOST_STANDARDS = ("first_standards", "second_standards"), 16
 
 
 class ExactComparison(AbstractTask):
@@ -77,9 +78,24 @@ class ExactComparison(AbstractTask):
         time, context = self.observers[0].exposures(time), self.observers[0].contexts(trials)
         return {**trials.inputs, "time": time, "context": context}
 
+    def shortcuts(self, trials: Trials) -> Mapping[str, np.ndarray]:
+        """Most designs have a few standards, and each then meets the other option's table once."""
+        items, side = trials.inputs["items"], trials.inputs["side"]
+        if len(self.observers) == 1 or len(items) > 2:
+            return {}
+        values = [np.unique(items[side == sign]) for sign in (1, -1)]
+        if len(values[option := int(len(values[1]) <= len(values[0]))]) > MOST_STANDARDS:
+            return {}
+        padded = np.resize(values[option], 8 * -(-len(values[option]) // 8))
+        return {STANDARDS[option]: np.broadcast_to(padded[:, None], (len(padded), len(trials)))}
+
     def refined(self) -> Self:
         finer = tuple(observer.refined() for observer in self.observers)
         return eqx.tree_at(lambda task: task.observers, self, finer)
+
+    def coarsened(self) -> Self:
+        coarser = tuple(observer.coarsened() for observer in self.observers)
+        return eqx.tree_at(lambda task: task.observers, self, coarser)
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Binary, Array]:
         pairs = zip(self.observers, features["time"], strict=True)
@@ -112,24 +128,34 @@ class ExactComparison(AbstractTask):
     def _one_item_each(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         space, decision = decoded[0].space, dataclasses.replace(self.decision, lapse=None)
         mixtures = [each.with_noise(0.0) for each in decoded]
-        weights = []
-        for each, mixture, sign in zip(decoded, mixtures, (1, -1), strict=False):
-            own = features["side"] == sign
-            item = jnp.where(own, features["items"], 0).sum(0) / own.sum(0)
-            weights.append(each.weights(item, mixture.weighting))
         if len(decoded) == 2:
             centres, variances = mixtures[1][1:]
         else:
             centres, variances = space.to_unit(features["criterion"][:1]), jnp.zeros(1)
-            weights.append(jnp.ones((len(weights[0]), 1)))
         # Ties, such as two modes at the end of the range, split evenly.
         tie = self.observers[0].decoder.tie_width / self.observers[0].encoding.grid
         spread = soft_maximum(mixtures[0].variances[:, None] + variances, tie**2)
         gap = space.separation(mixtures[0].centres[:, None], centres)
         z = decision.choose(gap * space.length, spread * space.length**2).z
-        tail = jnp.exp(log_ndtr(jnp.where(z < 0, z, -z)))
+        tail = lower_tail(jnp.where(z < 0, z, -z))
         wins = (jnp.where(z < 0, 1 - tail, tail), jnp.where(z < 0, tail, 1 - tail))
-        chances = [jnp.sum(weights[0] @ each * weights[1], 1) for each in wins]
+
+        def weights(option: int, items: Array) -> Float[Array, "item measurement"]:
+            if option == len(decoded):
+                return jnp.ones((len(items), 1))
+            return decoded[option].weights(items, mixtures[option].weighting)
+
+        own = [features["side"] == sign for sign in (1, -1)]
+        items = [jnp.where(x, features["items"], 0).sum(0) / x.sum(0).clip(1) for x in own]
+        if named := [option for option, name in enumerate(STANDARDS) if name in features]:
+            option, values = named[0], features[STANDARDS[named[0]]][:, 0]
+            which = jnp.argmax(items[option][:, None] == values, axis=1, keepdims=True)
+            tables = [(each if option else each.T) @ weights(option, values).T for each in wins]
+            other = weights(1 - option, items[1 - option])
+            chances = [jnp.take_along_axis(other @ each, which, 1)[:, 0] for each in tables]
+        else:
+            first, second = weights(0, items[0]), weights(1, items[1])
+            chances = [jnp.sum(first @ each * second, 1) for each in wins]
         chances = jnp.stack(chances) + jnp.finfo(z.dtype).tiny ** 0.4
         return fast_log(chances / chances.sum(0))
 

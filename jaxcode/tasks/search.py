@@ -16,10 +16,10 @@ from jaxcode.dynamics.beliefs import Display
 from jaxcode.dynamics.laws import AbstractExplicitLaw
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import InputError
+from jaxcode.numerics.turns import TURN
 from jaxcode.observers.curves import POINTS, slope
 from jaxcode.observers.decoders import midpoints
 from jaxcode.observers.encoders import Encoding
-from jaxcode.observers.spaces import TURN
 from jaxcode.parameters import Parameter, value_of
 from jaxcode.tasks.choices import Binary, Categorical
 from jaxcode.tasks.task import AbstractTask, Batching, Curves
@@ -80,7 +80,7 @@ class AbstractSearching(AbstractTask):
     @property
     def batching(self) -> Batching:
         explicit = isinstance(self.searcher.dynamics.law, AbstractExplicitLaw)
-        return Batching(largest_block=2048, at_once=2560, overhead=128, cost=1 if explicit else 20)
+        return Batching(2048, at_once=2560, overhead=128, cost=1 if explicit else 20, lengthy=True)
 
     def refined(self) -> Self | None:
         finer = self.searcher.refined()

@@ -44,6 +44,8 @@ class Batching(NamedTuple):
     """What a trial costs if it has parameter values of its own."""
     cost: float = 1.0
     """A factor on all these costs. At 1, `at_once` trials take about a third of a millisecond."""
+    lengthy: bool = False
+    """Whether its gradient takes seconds to compile."""
 
     def milliseconds(self, size: int) -> float:
         """Roughly what a block of this size takes."""
@@ -52,7 +54,7 @@ class Batching(NamedTuple):
     @classmethod
     def tabulated(cls, grid: int) -> "Batching":
         """Each trial is a row of `grid` numbers, and each call makes a square table of them."""
-        return cls(at_once=65536 // grid, overhead=3 * grid, alone=3 * grid)
+        return cls(at_once=65536 // grid, overhead=3 * grid, alone=3 * grid, lengthy=True)
 
     def trial_by_trial(self) -> "Batching":
         at_once = max(8, self.at_once // self.alone)
@@ -94,6 +96,10 @@ class AbstractTask(eqx.Module):
     def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
         """The arrays that `prepare` is given, a block of trials at a time."""
         return trials.inputs
+
+    def shortcuts(self, trials: Trials) -> Mapping[str, np.ndarray]:
+        """More such arrays, which only save work. They are left out of derivatives in the inputs."""
+        return {}
 
     def refined(self) -> Self | None:
         """The same task on a finer grid, if it has a grid."""

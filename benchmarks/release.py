@@ -1,0 +1,60 @@
+"""Whole commands and an observer's gradient, beside release 0.3.0.
+
+Set OLD_PYTHON to a Python that has that release. Name parts to run only those: fits, analyze,
+gradient.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.cases import PUBLISHED
+from benchmarks.common import ROOT, command, data_folder, process, row, table
+
+PYTHONS = {"old": os.environ["OLD_PYTHON"], "new": sys.executable}
+HEADER = ("0.3.0 s", "Now s", "Ratio", "0.3.0 MB", "Now MB")
+
+
+def beside(name, line, folder):
+    (old, old_memory), (new, memory) = (
+        command(line, folder / f"out-{release}", folder / release, python)
+        for release, python in PYTHONS.items()
+    )
+    row(name, old, new, old / new, old_memory, memory)
+
+
+def fits(folder):
+    table("fit", *HEADER)
+    for name in ("cheyette2019", "noel2021", "garcia2023", "mihali2020"):
+        (own := folder / name).mkdir()
+        whole, fewer = data_folder() / f"{name}.csv", own / "fewer.csv"
+        frame = pd.read_csv(whole, dtype=str)
+        frame[frame.groupby("subject").cumcount() >= 3].to_csv(fewer, index=False)
+        for run, data in [("first", whole), ("again", whole), ("three trials fewer", fewer)]:
+            beside(f"{name}, {run}", f"fit {data} {PUBLISHED[name]}", own)
+
+
+def analyze(folder):
+    table("analyze", *HEADER)
+    beside("first", "analyze", folder)
+
+
+def gradient(folder):
+    table("Hierarchical gradient", "Cells", "Error", "Compile s", "Run ms")
+    script, data = (
+        ROOT / "benchmarks/peers/observer_gradient.py",
+        data_folder() / "cheyette2019.csv",
+    )
+    for release, python in PYTHONS.items():
+        for figures in process("-P", script, data, python=python)[0]:
+            row(f"{release}: {figures[0]}", *figures[1:])
+
+
+if __name__ == "__main__":
+    for part in (fits, analyze, gradient):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            with tempfile.TemporaryDirectory() as name:
+                part(Path(name))
