@@ -7,11 +7,25 @@ import jaxcode as jc
 
 TASKS = ("comparison", "estimation", "search", "trace")
 OPTIONS = {
-    "comparison": "--model efficient --noise-nodes 3 --by prior --range 10 99.99",
+    "comparison": "--model efficient:noise_nodes=3 --by prior --range 10 99.99",
     "estimation": "--task estimation --period 180 --model bayesian",
     "search": "--task search --items s --time time --model search",
     "trace": "--task trace --items s --time time --model trace",
 }
+PUBLISHED = {
+    "averaging_simulated": "--range 10 99.99 --model efficient --by prior",
+    "spitzer2017": "--items x --labels cat --first-label 1 --response chose_pos --first 1 "
+    "--model efficient",
+    "cheyette2019": "--task estimation --stimulus shown --response estimate --time duration "
+    "--scale log --model bayesian --precision linear",
+    "noel2021": "--task estimation --stimulus target --response response --period 180 "
+    "--model bayesian --by block",
+    "garcia2023": "--options n2 n1 --response chose_n2 --first 1 --scale log --model bayesian "
+    "--by precision:option --lapse",
+    "mihali2020": "--task search --items x --target target --period 6.283185 --response response "
+    "--where task=localize --model search",
+}
+"""The options for each file in `JAXCODE_DATA`."""
 
 
 def case(task, subjects, each, seed=0):
@@ -36,3 +50,8 @@ def case(task, subjects, each, seed=0):
     table = typical.merge(pd.Series(design.subjects, name="subject"), how="cross")
     table["estimate"] = table["value"] * random.lognormal(0, 0.15, len(table)).clip(0.6, 1.6)
     return model, jc.simulate(model, design, seed, parameters=table), None
+
+
+def simulated_file(task, subjects, each, path):
+    case(task, subjects, each)[1].to_frame().to_csv(path, index=False)
+    return path

@@ -57,6 +57,12 @@ def process(*arguments, cache=None, python=sys.executable, **environment):
     return json.loads(last) if last[0] in "[{" else last, seconds, int(memory) / 1024
 
 
+def command(line, out, cache=None, python=sys.executable):
+    """The seconds and peak megabytes of one jaxcode command, from the release that `python` has."""
+    words = ["-P", "-m", "jaxcode", *line.split(), "--out", out, "--overwrite"]
+    return process(*words, cache=cache, python=python)[1:]
+
+
 def table(*header):
     print()
     row(*header)

@@ -1,6 +1,6 @@
 """Ten-fold cross-validation of a free prior and encoder on 1,000 circular trials."""
 
-import importlib.util
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +10,9 @@ import pandas as pd
 
 import jaxcode as jc
 from benchmarks.common import process, row, table, timed
+from jaxcode.comparing.crossvalidation import STARTS
+from jaxcode.execution.threads import count_cores
+from jaxcode.fitting.starts import draw_starts
 
 LAYOUT = {"task": "estimation", "period": 180}
 
@@ -24,11 +27,13 @@ def main(folder):
         line = ("-m", "benchmarks.observer", folder / "t.csv")
         (score,), seconds, memory = process(*line, cache=folder / "cache")
         row(f"jaxcode, {name}", f"{score:.1f}", seconds, memory)
-    if importlib.util.find_spec("torch"):
-        (score,), seconds, memory = process("-m", "benchmarks.peers.dense_grid", folder / "t.csv")
-        row("PyTorch, dense grid", f"{score:.1f}", seconds, memory)
+    if python := os.environ.get("TORCH_PYTHON"):
+        np.save(folder / "starts.npy", draw_starts(0, STARTS, 35, 35))
+        line = ("benchmarks.peers.dense_grid", folder / "t.csv", folder / "starts.npy")
+        (score,), seconds, memory = process("-m", *line, count_cores(), python=python)
+        row("PyTorch, a process on each core", f"{score:.1f}", seconds, memory)
     else:
-        print("PyTorch is skipped: it is not installed.")
+        print("PyTorch is skipped: TORCH_PYTHON does not name a Python that has it.")
     found, seconds = [timed(cross_validate, folder / "t.csv") for _ in range(2)][-1]
     row("jaxcode, a second call in one process", f"{found:.1f}", seconds, "")
 

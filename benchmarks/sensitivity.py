@@ -56,6 +56,7 @@ def ranking():
     row("jaxcode", *stable(ours))
     try:
         from SALib.analyze import sobol as analysis
+        from SALib.sample import finite_diff, morris
         from SALib.sample import sobol as design
     except ImportError:
         return print("SALib is skipped: it is not installed.")
@@ -75,7 +76,29 @@ def ranking():
         totals = ((np.array(a)[..., None] - np.array(mixed)) ** 2).sum((0, 1))
         return tuple(np.array(problem["names"])[np.argsort(-totals)])
 
-    row("SALib", *stable(theirs))
+    def by_steps(sample):
+        """Mean squared slopes between the rows of a design that differ in one parameter."""
+
+        def rank(points, seed):
+            rows = sample(points, seed).reshape(points, -1, len(RANGES))
+            curves = np.asarray(evaluate(np.vstack(rows))).reshape(*rows.shape[:2], -1)
+            stepwise = np.count_nonzero(rows[0, 2] - rows[0, 1]) == 1
+            steps, rises = (
+                x[:, 1:] - (x[:, :-1] if stepwise else x[:, :1]) for x in (rows, curves)
+            )
+            steps = steps / np.ptp(problem["bounds"], axis=1)
+            squares = np.sum(rises**2, axis=2) / np.sum(steps**2, axis=2)
+            totals = np.einsum("ps,psk->k", squares, steps != 0)
+            return tuple(np.array(problem["names"])[np.argsort(-totals)])
+
+        return rank
+
+    row("SALib, Sobol", *stable(theirs))
+    row("SALib, Morris", *stable(by_steps(lambda n, seed: morris.sample(problem, n, seed=seed))))
+    differences = by_steps(
+        lambda n, seed: finite_diff.sample(problem, n, 1e-3, seed, 1024 * (1 + seed))
+    )
+    row("SALib, derivatives", *stable(differences))
 
 
 def recovery():
@@ -93,14 +116,14 @@ def recovery():
             if tolerance > 1e-6:
                 cells = comparison.cells_of(work, spec, replay.cells(problem, job.unit))
                 found, own = timed(
-                    minimize, comparison.objective, job.start[:3], (cells, None, False), "L-BFGS-B"
+                    minimize, comparison.objective, job.start[:3], (cells,), "L-BFGS-B", jac=True
                 )
                 spent, theirs[key] = spent + own, min(theirs.get(key, np.inf), found.fun)
     gap = np.array([theirs[key] - ours[key] for key in ours])
     table("1,000 recovery fits", "Compile s", "Run s", "Times jaxcode's", "Optima worse, better")
     row("jaxcode, with simulation and standard errors", first - seconds, seconds, 1.0, "")
     row(
-        "SciPy, finite differences, fits alone",
+        "SciPy, analytic gradients, fits alone",
         "",
         spent,
         spent / seconds,

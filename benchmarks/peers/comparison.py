@@ -36,7 +36,7 @@ class Cell:
         self.shape, self.slope, self.variance = (np.asfortranarray(p.sum(1)) for p in parts)
         self.lead = sign[:, 0, 0] * (items @ WEIGHTS)
 
-    def loss(self, u_transform, u_noise, u_p, gradient):
+    def loss(self, u_transform, u_noise, u_p):
         noise, p = (HIGH - LOW) / 4 * np.exp(u_noise), np.exp(u_p.sum())
         s = self.to_fine @ noise
         mean, root = self.lead, np.sqrt(self.variance @ s**2)
@@ -47,8 +47,6 @@ class Cell:
             mean = mean + (1 - p) / 2 * slope
         z = mean / root
         log_p = log_ndtr(z)
-        if not gradient:
-            return -log_p.sum(), None
         d_mean = -np.exp(-z * z / 2 - log_p) / (np.sqrt(2 * np.pi) * root)
         d_variance = -d_mean * z / (2 * root)
         d_square, d_p = d_variance @ self.variance, []
@@ -57,18 +55,18 @@ class Cell:
         return -log_p.sum(), (d_mean @ self.shape, noise * ((2 * s * d_square) @ self.to_fine), d_p)
 
 
-def objective(u, cells, prior_sd=None, gradient=True):
+def objective(u, cells, prior_sd=None):
     """`cells` pairs each Cell with the positions of its transform, noise and p in `u`."""
     value, slopes = 0.0, np.zeros(len(u))
     for cell, positions in cells:
-        own, parts = cell.loss(*(u[each] for each in positions), gradient)
+        own, parts = cell.loss(*(u[each] for each in positions))
         value += own
-        for each, part in zip(positions, parts or (), strict=False):
+        for each, part in zip(positions, parts, strict=True):
             slopes[each] += part
     if prior_sd is not None:
         value += np.sum((u / prior_sd) ** 2 / 2 + np.log(prior_sd * np.sqrt(2 * np.pi)))
         slopes += u / prior_sd**2
-    return (value, slopes) if gradient else value
+    return value, slopes
 
 
 def cells_of(work, spec, cells):
@@ -92,12 +90,12 @@ def pooled_fit(number):
 
 
 def fold_fits(work):
-    """Each subject's and fold's fit, by finite differences."""
+    """Each subject's and fold's fit."""
     losses = []
     for spec in work["fits"]:
         for cells, prior_sd, start in spec["jobs"]:
-            arguments = (cells_of(work, spec, cells), prior_sd, False)
-            losses.append(minimize(objective, start, arguments, "L-BFGS-B").fun)
+            arguments = (cells_of(work, spec, cells), prior_sd)
+            losses.append(minimize(objective, start, arguments, "L-BFGS-B", True).fun)
     return losses
 
 

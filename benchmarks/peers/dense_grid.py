@@ -1,57 +1,79 @@
-"""Ten folds of a free prior and encoder on a dense 180-cell grid, in PyTorch with L-BFGS."""
+"""Ten folds of jaxcode's `free` observer in PyTorch: the same model, priors, grid and starts."""
 
 import json
 import math
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import torch
 
-CELLS = 180
-# The charge for squared slope that matches jaxcode's default smoothness of 2.
-SMOOTHING = 4 * CELLS / (2 * math.pi) ** 2
+CELLS, TERMS, TURN = 64, 16, 2 * math.pi
 torch.set_default_dtype(torch.float64)
-GRID = torch.arange(CELLS) * 2 * math.pi / CELLS
+# With tensors this small, a second thread only adds waiting.
+torch.set_num_threads(1)
+FREQUENCY = 1 + torch.arange(TERMS) // 2
+GRID = (torch.arange(CELLS) + 0.5) * TURN / CELLS
+DEGREES = torch.arange(180) * TURN / 180
 
 
-def log_densities(parameters, stimulus, response):
-    prior, slope, (log_precision, log_motor, lapse) = parameters
-    share = torch.softmax(slope, 0)
-    code = 2 * math.pi * (torch.cumsum(share, 0) - share / 2)
-    logits = log_precision.exp() * torch.cos(code[:, None] - code) + share.log()[:, None]
-    likelihood = torch.softmax(logits, 0)
-    posterior = likelihood * torch.softmax(prior, 0)
+def waves(angle):
+    return torch.cos(FREQUENCY * angle[:, None] - torch.arange(TERMS) % 2 * TURN / 4)
+
+
+ON_GRID, FINE = waves(GRID), waves((torch.arange(360) + 0.5) * TURN / 360)
+AT_CELL = GRID * 360 / TURN
+BELOW = AT_CELL.long()
+
+
+def tables(u):
+    """P(measurement | stimulus), P(response | measurement) and the lapse, by whole degrees."""
+    prior, slope = (each / (2 * FREQUENCY) for each in u[:32].view(2, TERMS))
+    precision, motor = 10 * u[32].exp(), (TURN / 40 * u[33].exp()) ** 2 + (TURN / 180) ** 2 / 12
+    lapse = torch.sigmoid(u[34] + math.log(0.03 / 0.97))
+    share = TURN * torch.softmax(FINE @ slope, 0)
+    code = torch.cumsum(share, 0) - share
+    cells = code[BELOW] + (AT_CELL - BELOW) * share[BELOW]
+    posterior = torch.softmax(precision * torch.cos(GRID[:, None] - cells) + ON_GRID @ prior, 1)
     estimate = torch.atan2(posterior @ GRID.sin(), posterior @ GRID.cos())
-    motor = torch.softmax(log_motor.exp() * torch.cos(GRID - estimate[:, None]), 1)
-    density, lapse = (likelihood.T @ motor)[stimulus, response], torch.sigmoid(lapse)
-    return torch.log((1 - lapse) * density + lapse / CELLS)
+    measured = torch.softmax(precision * torch.cos(code[::2, None] - GRID), 1)
+    answered = torch.softmax(torch.cos(DEGREES - estimate[:, None]) / motor, 1)
+    return (1 - lapse) * measured, answered.T, lapse
 
 
-def held_out(stimulus, response, test):
-    starts = torch.zeros(CELLS), torch.zeros(CELLS), torch.tensor([2.3, 3.7, -3.5])
-    parameters = [each.requires_grad_() for each in starts]
+def log_likelihood(u, stimulus, response):
+    measured, answered, lapse = tables(u)
+    return torch.log((measured[stimulus] * answered[response]).sum(1) + lapse / 180).sum(), lapse
+
+
+def fitted(start, stimulus, response):
+    u = start.clone().requires_grad_()
     optimiser = torch.optim.LBFGS(
-        parameters,
-        max_iter=2000,
-        history_size=20,
-        tolerance_change=1e-7,
-        line_search_fn="strong_wolfe",
+        [u], max_iter=500, history_size=20, tolerance_change=1e-6, line_search_fn="strong_wolfe"
     )
 
     def loss():
         optimiser.zero_grad()
-        rough = sum(((curve - curve.roll(1)) ** 2).sum() for curve in parameters[:2])
-        value = (
-            SMOOTHING * rough - log_densities(parameters, stimulus[~test], response[~test]).sum()
-        )
+        value, lapse = log_likelihood(u, stimulus, response)
+        prior = 1.5 * lapse.log() + 20 * (1 - lapse).log() - u[32] ** 2 / 8 - u[33] ** 2 / 2
+        value = (u[:32] ** 2).sum() / 2 - prior - value
         value.backward()
         return value
 
     optimiser.step(loss)
-    return log_densities(parameters, stimulus[test], response[test]).sum().item()
+    return loss().item(), u.detach()
+
+
+def held_out(fold):
+    stimulus, response = (
+        torch.tensor(np.loadtxt(sys.argv[1], delimiter=",", skiprows=1)).long().T % 180
+    )
+    test, starts = torch.arange(len(stimulus)) % 10 == fold, torch.tensor(np.load(sys.argv[2]))
+    fits = (fitted(start, stimulus[~test], response[~test]) for start in starts)
+    best = min(fits, key=lambda fit: fit[0])[1]
+    return log_likelihood(best, stimulus[test], response[test])[0].item()
 
 
 if __name__ == "__main__":
-    columns = torch.tensor(np.loadtxt(sys.argv[1], delimiter=",", skiprows=1)).long().T % CELLS
-    fold = torch.arange(columns.shape[1]) % 10
-    print(json.dumps([sum(held_out(*columns, fold == k) for k in range(10))]))
+    with ProcessPoolExecutor(int(sys.argv[3])) as pool:
+        print(json.dumps([sum(pool.map(held_out, range(10)))]))

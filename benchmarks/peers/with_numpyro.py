@@ -81,6 +81,7 @@ began = time.monotonic()
 compiled = jax.jit(chain).lower(keys[0]).compile()
 ready = time.monotonic()
 with ThreadPoolExecutor(min(4, os.cpu_count())) as pool:
-    draws, divergences = map(np.array, zip(*pool.map(lambda k: jax.device_get(compiled(k)), keys)))
+    chains = list(pool.map(lambda key: jax.device_get(compiled(key)), keys))
+draws, divergences = map(np.array, zip(*chains, strict=True))
 np.save(sys.argv[4], draws)
 print(json.dumps([ready - began, time.monotonic() - ready, int(divergences.sum())]))

@@ -1,4 +1,4 @@
-"""The hierarchical `efficient` model in PyMC. Reads a file of data and starts, and adds draws."""
+"""The hierarchical `efficient` model in PyMC. Arguments: data, seed, draws, output, cores."""
 
 import json
 import sys
@@ -9,10 +9,12 @@ import nutpie
 import pymc as pm
 import pytensor.tensor as pt
 
-data, cores, iterations = dict(np.load(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
+data, (seed, draws), cores = dict(np.load(sys.argv[1])), map(int, sys.argv[2:4]), int(sys.argv[5])
 with pm.Model() as model:
-    log_noise = pm.Normal("log_noise", np.log(89.99 / 4), 1.25, shape=(3, 3))
-    log_p, spread = pm.Normal("log_p", 0, 0.75), pm.Gamma("spread", 2, 4, shape=3)
+    group = pm.Deterministic("group", data["centre"] + data["root"] @ pm.Flat("white", shape=13))
+    log_noise, log_p, spread = group[:9].reshape((3, 3)), group[9], pt.exp(group[10:])
+    noise_prior = pt.sum(((log_noise - np.log(89.99 / 4)) / 1.25) ** 2) + (log_p / 0.75) ** 2
+    pm.Potential("priors", pt.sum(2 * group[10:] - 4 * spread) - noise_prior / 2)
     noise_offset = pm.Normal("noise_offset", shape=(len(data["prior"]), 3))
     p_offset = pm.Normal("p_offset", shape=int(data["subject"].max()) + 1)
     shared_offset = pm.Normal("shared_offset", shape=(int(data["subject"].max()) + 1, 3))
@@ -24,14 +26,12 @@ with pm.Model() as model:
     pm.Potential("choices", pt.log(pt.erfc(-z / np.sqrt(2)) / 2).sum())
 
 start = time.perf_counter()
-starts = {name: data[name] for name in ("log_noise", "log_p", "spread")}
-program = nutpie.compile_pymc_model(
-    model, initial_points=starts, jitter_rvs={shared_offset, noise_offset, p_offset}
-)
+program = nutpie.compile_pymc_model(model)
 ready = time.perf_counter()
 trace = nutpie.sample(
-    program, draws=iterations, tune=iterations, chains=4, cores=cores, seed=0, progress_bar=False
+    program, draws=draws, tune=220, chains=4, cores=cores, seed=seed, progress_bar=False
 )
 seconds = time.perf_counter() - ready
-np.savez(sys.argv[1], **{name: trace.posterior[name].to_numpy() for name in starts})
+draws = trace.posterior["group"].to_numpy()
+np.save(sys.argv[4], np.dstack([draws[..., :10], np.exp(draws[..., 10:])]))
 print(json.dumps([ready - start, seconds, int(trace.sample_stats["diverging"].sum())]))
