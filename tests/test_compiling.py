@@ -7,10 +7,8 @@ import pytest
 from helpers import Line, line_trials
 
 import jaxcode as jc
-from jaxcode.effects.predictors import Predictors
 from jaxcode.execution import tracing
 from jaxcode.fitting import jobs
-from jaxcode.fitting.fitter import Fitter
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.tasks.comparison import Comparison
 
@@ -22,16 +20,16 @@ def kept(tmp_path, monkeypatch):
     return tmp_path
 
 
-def estimation(count, seed=0, space=(1, 100, "log")):
+def estimation(count, seed=0, space=(1, 100, "log"), precision=300):
     stimuli = np.random.default_rng(seed).uniform(5, 50, count).round(2)
     layout = {"task": "estimation", "scale": "log", "responses": False}
     design = jc.read_trials(pd.DataFrame({"stimulus": stimuli}), **layout)
     model = jc.models.bayesian(space, grid=16)
-    return model, jc.simulate(model.set(precision=300, motor_noise=0.1), design, seed)
+    return model, jc.simulate(model.set(precision=precision, motor_noise=0.1), design, seed)
 
 
 def test_a_kept_program_is_not_traced_again(kept, experiment, monkeypatch):
-    model = jc.models.efficient(experiment.range, 3)
+    model = jc.models.efficient(experiment.range, 3).set(noise=[10, 20, 40])
     first = jc.predict(model.set(p=0.5), experiment)
     jax.clear_caches()
     monkeypatch.setattr(Comparison, "respond", None)
@@ -66,8 +64,9 @@ def test_slightly_different_data_need_the_same_programs():
     assert signature(*estimation(460)) == signature(*estimation(430, 1, (1.2, 130, "log")))
 
 
-def test_a_coarse_grids_optimiser_reaches_a_fine_grids_optimum(monkeypatch):
-    model, trials = estimation(400)
+@pytest.mark.parametrize("precision, compiled", [(60, {32}), (300, {32, 64})])
+def test_a_fine_grids_optimum_is_reached_from_a_coarse_one(precision, compiled, monkeypatch):
+    model, trials = estimation(400, precision=precision)
     model, grids, minimise = model.fix(p=1, lapse=0.01).rebuild(grid=32), set(), jobs.minimise
 
     def watched(task, *rest):
@@ -76,7 +75,7 @@ def test_a_coarse_grids_optimiser_reaches_a_fine_grids_optimum(monkeypatch):
 
     monkeypatch.setattr(jobs, "minimise", watched)
     fit = jc.fit(model, trials, priors=True)
-    assert fit.converged and fit.model.refinements and grids == {32}
-    direct = Fitter(trials, Predictors(), penalised=True).run(fit.model)[0]
-    gaps = direct.bound.estimates(direct.points) - fit.rows["estimate"]
-    assert np.abs(gaps / fit.rows["se"]).max() < 0.01
+    assert fit.converged and fit.model.refinements and grids == compiled
+    direct = jc.fit(model.refined(fit.model.refinements), trials, priors=True).rows
+    assert np.abs((direct["estimate"] - fit.rows["estimate"]) / direct["se"]).max() < 0.01
+    np.testing.assert_allclose(fit.rows["se"], direct["se"], rtol=0.005)

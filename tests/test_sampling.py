@@ -19,7 +19,6 @@ from jaxcode.comparing.loo import loo_warnings
 from jaxcode.execution.threads import count_cores
 from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.sampling import approximation, sampler
-from jaxcode.sampling import sample as sampling
 
 KNOWN_SCATTER = jc.models.Model(Line()).fix(scatter=0.5)
 
@@ -326,10 +325,14 @@ def test_the_checks_cover_subjects_and_equal_arvizs(posterior):
 
 
 def test_one_subject_who_mixes_badly_keeps_the_chains_running(trials, monkeypatch):
-    draws = sampling.subject_draws
-    monkeypatch.setattr(
-        sampling, "subject_draws", lambda *job: (x := draws(*job)).at[:, 3].set(x[:, 3].sort(0))
-    )
+    run = sampler.Sampler.run
+
+    def drifting(*job):
+        stretch = run(*job)
+        stretch["subjects"][:, :, 3].sort(axis=1)
+        return stretch
+
+    monkeypatch.setattr(sampler.Sampler, "run", drifting)
     found = jc.sample(KNOWN_SCATTER, trials, max_draws=1125)
     assert found.checks["draws"] == 1125
     assert "slope of subject 3" in found.warnings[0]

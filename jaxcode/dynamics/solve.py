@@ -59,9 +59,8 @@ def _spread_jvp(primals: tuple, tangents: tuple) -> tuple[ByTrial, ByTrial]:
     )
     others = (*tangents[:2], None, tangents[3])
     change = jnp.zeros_like(value) if tangents[2] is None else slope * tangents[2]
-    if jax.tree.leaves(others):
-        change += eqx.filter_jvp(Beliefs.spread, primals, others)[1]
-    return value, change
+    rest = eqx.filter_jvp(Beliefs.spread, primals, others)[1] if jax.tree.leaves(others) else None
+    return value, change if rest is None else change + rest
 
 
 Problem = tuple[Dynamics, ByTrial, Display | None]

@@ -1,5 +1,6 @@
 """The loss's curvature at an optimum, from differences of the gradient that the fit compiled."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -28,11 +29,12 @@ class Curvature(NamedTuple):
 
 
 class Surface(NamedTuple):
-    """Each unit's loss around its point."""
+    """Each unit's loss around its point. `bound` may stand in for a `finer` grid."""
 
     bound: BoundModel
     points: Points
     optimiser: Optimiser
+    finer: BoundModel | None = None
 
     def _evaluate(self, moves: Mapping[int, Steps]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """The losses and gradients at the point, and then after each move."""
@@ -53,13 +55,33 @@ class Surface(NamedTuple):
         sizes = enumerate(self.bound.coefficients.sizes)
         axes = {unit: short_steps(information[unit, :size, :size]) for unit, size in sizes}
         moves = {unit: np.hstack([x, -x, 2 * x, -2 * x]) for unit, x in axes.items()}
-        curvatures = []
+        curvatures, missing = [], self._missing_curvature(axes)
         for unit, (_, gradients) in self._evaluate(moves).items():
             up, down, far_up, far_down = np.split(gradients[1:], 4)
             # With three points, a curved ridge would pass for curvature along it.
-            hessian = np.linalg.solve(axes[unit].T, (8 * (up - down) - far_up + far_down) / 12)
+            change = (8 * (up - down) - far_up + far_down) / 12
+            change += missing[unit, : len(up), : len(up)] @ np.linalg.inv(axes[unit])
+            hessian = np.linalg.solve(axes[unit].T, change)
             curvatures.append(Curvature(gradients[0], (hessian + hessian.T) / 2))
         return curvatures
+
+    def _missing_curvature(self, axes: Mapping[int, Steps]) -> Float[np.ndarray, "unit axis axis"]:
+        """What the finer grid adds along the axes, from second differences of its excess loss."""
+        coarse, finer, size = self.bound, self.finer, self.bound.coefficients.sizes.max()
+        steps, excess = (
+            np.zeros((size + 1, *self.points.shape)),
+            np.zeros((len(axes), size + 1, size + 1)),
+        )
+        for unit, own in axes.items():
+            steps[1 : len(own) + 1, unit, : len(own)] = own.T
+        if finer is not None:
+            for i, j in itertools.combinations_with_replacement(range(size + 1), 2):
+                estimates = coarse.estimates(self.points + steps[i] + steps[j])
+                gaps = coarse.pointwise(estimates) - finer.pointwise(estimates)
+                excess[:, i, j] = excess[:, j, i] = np.bincount(
+                    coarse.coefficients.unit_of_trial, gaps
+                )
+        return excess[:, 1:, 1:] - excess[:, :1, 1:] - excess[:, 1:, :1] + excess[:, :1, :1]
 
     def borne_out(self, roots: Mapping[int, Steps]) -> dict[int, Steps]:
         """A wider root of the covariance, for each unit whose own a whole step does not bear out.

@@ -77,7 +77,8 @@ def run_fit(
     """Find an optimum, check it and measure its uncertainty."""
     (model, bound, points, _, surrogate), fine_enough = fitter.run(start)
     coefficients, scores = bound.coefficients, bound.scores(points)
-    verdicts = judge(Surface(surrogate or bound, points, fitter.optimiser), scores)
+    surface = Surface(surrogate or bound, points, fitter.optimiser, surrogate and bound)
+    verdicts = judge(surface, scores)
     for unit in np.flatnonzero(~fine_enough):
         notes = [COARSE_GRID] * verdicts[unit].converged + verdicts[unit].notes
         verdicts[unit] = verdicts[unit]._replace(converged=False, notes=notes)

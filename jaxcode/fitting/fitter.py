@@ -18,12 +18,14 @@ from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel, Points
 from jaxcode.models.model import Model
 from jaxcode.progress import track
+from jaxcode.runtime import single_precision
 
 GRID_ERROR_A_TRIAL = 1e-5
 # A larger order need not quite contain a smaller one, as noise is positive only at the nodes.
 CEILING_SLACK = 3.0
 RUNAWAY = 12.0
-MOST_TILTS, MOST_GAIN, SETTLED = 4, 0.5, 1e-5
+MOST_TILTED = 12
+MOST_TILTS, MOST_GAIN, SETTLED = 6, 0.5, 1e-5
 """The first tilt may move an estimate by a standard error, and the last by a two-hundredth."""
 ByUnit = Bool[np.ndarray, " unit"]
 
@@ -93,6 +95,9 @@ class Fitter:
         """A finer grid's optimum, if possible by the optimiser that a coarser one has compiled."""
         coarse, points = finer.surrogate or finer.bound, finer.points
         weights, most = coarse.blocks.weights(), MOST_GAIN
+        # Curvature then takes an evaluation for each pair of coefficients, and many digits.
+        if single_precision() or coarse.coefficients.sizes.max() > MOST_TILTED:
+            return self.polish(finer)
         for _ in range(MOST_TILTS):
             tilt = coarse.slopes(points) - finer.bound.slopes(points)
             if not np.isfinite(tilt).all():

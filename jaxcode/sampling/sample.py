@@ -139,7 +139,7 @@ def _draw_until_checked(
         if wanted >= max_draws or well_mixed(mixed * [1.001, 0.8, 0.9]).all():
             return rows, values, mixed, stats
         sampler.plan_jumps(stats)
-        made, wanted = wanted, min(max_draws, wanted + STRETCH * max(1, wanted // (2 * STRETCH)))
+        made, wanted = wanted, min(max_draws, wanted + STRETCH * max(1, wanted // (4 * STRETCH)))
 
 
 def _hyper(hierarchy: Hierarchy, positions: jax.Array) -> tuple[jax.Array, Scales]:

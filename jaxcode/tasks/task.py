@@ -98,7 +98,7 @@ class AbstractTask(eqx.Module):
         return trials.inputs
 
     def shortcuts(self, trials: Trials) -> Mapping[str, np.ndarray]:
-        """More such arrays, which only save work. They are left out of derivatives in the inputs."""
+        """More such arrays, which only save work. Derivatives in the inputs do without them."""
         return {}
 
     def refined(self) -> Self | None:
