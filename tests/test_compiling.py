@@ -79,3 +79,18 @@ def test_a_fine_grids_optimum_is_reached_from_a_coarse_one(precision, compiled, 
     direct = jc.fit(model.refined(fit.model.refinements), trials, priors=True).rows
     assert np.abs((direct["estimate"] - fit.rows["estimate"]) / direct["se"]).max() < 0.01
     np.testing.assert_allclose(fit.rows["se"], direct["se"], rtol=0.005)
+
+
+@pytest.mark.parametrize("options", [("test", "standard"), ("standard", "test")])
+def test_a_few_standards_give_what_the_general_way_does(options, monkeypatch):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"test": random.uniform(5, 90, 60), "standard": [10, 30, 70] * 20})
+    trials = jc.read_trials(frame.assign(choice=[0, 1] * 30), options=options, first=1)
+    bound = BoundModel(jc.models.for_trials("bayesian", trials, decoder="mode").task, trials)
+    estimates = bound.coefficients.estimates(random.normal(0, 0.3, len(bound.coefficients)))
+    assert bound.task.shortcuts(trials)
+    quick = bound.pointwise(estimates)
+    monkeypatch.setattr(type(bound.task), "shortcuts", lambda *_: {})
+    np.testing.assert_allclose(
+        quick, BoundModel(bound.task, trials).pointwise(estimates), rtol=1e-9
+    )

@@ -49,8 +49,8 @@ def test_densities_sum_to_one_and_match_simulations(layout, responses):
     step, found = responses[1] - responses[0], jc.predict(model, trials)
     below = np.cumsum(np.exp(found["log_likelihood"])) * step
     assert below.iloc[-1] == pytest.approx(1, abs=2e-3)
-    drawn = jc.replicate(model, trials, 100).ravel()
-    assert np.abs(below - np.mean(drawn[:, None] <= responses + step / 2, axis=0)).max() < 0.012
+    drawn = jc.replicate(model, trials, 600).ravel()
+    assert np.abs(below - np.mean(drawn[:, None] <= responses + step / 2, axis=0)).max() < 0.006
 
 
 def test_narrow_motor_noise_on_a_circle_matches_the_von_mises_measurement():

@@ -75,14 +75,15 @@ def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: 
     examples = np.repeat(examples, len(count))
     group = grouping.group[examples]
     counts = np.bincount(group)
-    # A subject's blocks are small, and so are coarsely rounded already.
-    batching, pooled = grouping.batching, len(coefficients.sizes) == 1
-    size = rounded_size(counts, batching) if pooled else block_size(counts, batching)[0]
+    # A subject's blocks are small, and so coarsely rounded already. Simulations do not merge, and
+    # the responses that a seed gives depend on their blocks.
+    batching, rounded = grouping.batching, merge and len(coefficients.sizes) == 1
+    size = rounded_size(counts, batching) if rounded else block_size(counts, batching)[0]
     blocks = -(-counts // size)
     first_example, first_block = np.cumsum(counts) - counts, np.cumsum(blocks) - blocks
     place = first_block[group] * size + np.arange(len(group)) - first_example[group]
     group_of_block = np.repeat(np.arange(len(counts)), blocks)
-    wanted = whole_steps(round_up(blocks.sum(), 3) if pooled else blocks.sum(), size, batching)
+    wanted = whole_steps(round_up(blocks.sum(), 3) if rounded else blocks.sum(), size, batching)
     group_of_block = np.pad(group_of_block, (0, wanted - blocks.sum()), mode="edge")
     rows = np.repeat(examples[(first_example + counts - 1)[group_of_block]], size)
     rows[place] = examples

@@ -103,7 +103,6 @@ class Observer(eqx.Module):
     times: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
     nodes: int = eqx.field(static=True, default=0)
     reach: float = eqx.field(static=True, default=7.0)
-    measurements_a_cell: int = eqx.field(static=True, default=1)
 
     @property
     def space(self) -> AbstractSpace:
@@ -112,10 +111,6 @@ class Observer(eqx.Module):
     def refined(self, factor: float = 2) -> Self:
         encoding = dataclasses.replace(self.encoding, grid=round(factor * self.encoding.grid))
         return dataclasses.replace(self, encoding=encoding)
-
-    def coarsened(self) -> Self:
-        """Half the cells cost little accuracy, and measurements that reach less far gain some."""
-        return dataclasses.replace(self.refined(0.5), reach=4.0, measurements_a_cell=2)
 
     def interpolating(self, nodes: int) -> Self:
         """More nodes on a finer grid put the interpolation under the grid's own check."""
@@ -156,8 +151,7 @@ class Observer(eqx.Module):
         encoding, space = self.encoding, self.space
         code, variance = encoding.code(), space.variance(jnp.asarray(precision) + 1e-9)
         widest = variance if least is None else space.variance(least)
-        count = encoding.grid * self.measurements_a_cell
-        measurements = space.measurements(widest, count, self.reach)
+        measurements = space.measurements(widest, encoding.grid, self.reach)
         # The first feature is the same in every cell, so the prior can take its place.
         kernels = space.kernel(measurements, variance).at[0].set(1)
         log_prior = 0 if flat_prior else encoding.log_prior(midpoints(encoding.grid))

@@ -12,7 +12,7 @@ from numpyro.infer.hmc_util import dual_averaging
 from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import map_batch, place
 from jaxcode.sampling.approximation import Approximation
-from jaxcode.sampling.hierarchy import Hierarchy
+from jaxcode.sampling.hierarchy import Hierarchy, Position
 from jaxcode.sampling.moves import Draw, jump, nuts
 
 STRETCH = 125
@@ -45,7 +45,7 @@ class Target(NamedTuple):
     def correct(
         self,
         approximation: Approximation,
-        last: Draw,
+        begun: Position,
         excess: Array,
         proposal: Draw,
         key: PRNGKeyArray,
@@ -58,12 +58,9 @@ class Target(NamedTuple):
             self.hierarchy.log_likelihoods(subjects) - self.surrogate.log_likelihoods(subjects)
         )
         taken = rival > excess - jax.random.exponential(key)
-        position = jnp.where(taken, proposal.position, last.position)
+        position = jnp.where(taken, proposal.position, begun)
         failed = proposal.failed_solves + ~jnp.isfinite(rival)
-        rejected = proposal.surrogate_rejected + jnp.where(taken, 0, 0.5)
-        kept = proposal._replace(
-            position=position, failed_solves=failed, surrogate_rejected=rejected
-        )
+        kept = proposal._replace(position=position, failed_solves=failed, surrogate_rejected=~taken)
         return kept, jnp.where(taken, rival, excess)
 
 
@@ -102,29 +99,38 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
     def potential(position: Array) -> Array:
         return followed.potential(position, approximation)
 
-    # One loop makes both moves, so that the correction is compiled once. Turn 0 proposes
-    # nothing, and serves to score the start.
+    # One loop makes both moves, so that each part is compiled once. Turn 0 only scores the start.
     def take(turn: Array, carry: tuple) -> tuple:
-        last, excess, step_size, tuning, kept = carry
+        last, begun, excess, step_size, tuning, kept = carry
+        iteration, ends = (turn - 1) // 2, turn % 2 == 0
         first, second = jax.random.split(jax.random.fold_in(key, turn))
-        odd = turn % 2 == 1
+        # In a random order the two moves are reversible together, so one correction serves.
+        is_nuts = (turn > 0) & (ends == nuts_last[iteration])
         proposal = jax.lax.cond(
-            odd,
-            lambda: nuts(potential, centre, root, last.position, step_size, plan.shallow, first),
+            is_nuts,
+            lambda: nuts(potential, centre, root, last, step_size, plan.shallow, first),
             lambda: jump(followed, approximation, archive, last, plan.jumps * (turn > 0), first),
         )
-        proposal, excess = target.correct(approximation, last, excess, proposal, second)
+        proposal, excess = jax.lax.cond(
+            ends,
+            lambda: target.correct(approximation, begun, excess, proposal, second),
+            lambda: (proposal, excess),
+        )
         # Unrounded, this feedback would magnify the last digits, in which devices differ.
         shortfall = plan.acceptance - jnp.round(proposal.acceptance_rate, 3)
-        tuning = optax.tree.where(odd, tune(shortfall, tuning), tuning)
-        step_size = jnp.where(tuned & odd, jnp.exp(tuning[0]).clip(max=LONGEST_STEP), step_size)
-        kept = jax.tree.map(lambda all, x: all.at[(turn - 1) // 2].set(x), kept, proposal)
-        return proposal, excess, step_size, tuning, kept
+        tuning = optax.tree.where(is_nuts, tune(shortfall, tuning), tuning)
+        step_size = jnp.where(tuned & is_nuts, jnp.exp(tuning[0]).clip(max=LONGEST_STEP), step_size)
+        kept = jax.tree.map(lambda all, x: all.at[iteration].set(x), kept, proposal)
+        following = optax.tree.where(ends, blank._replace(position=proposal.position), proposal)
+        begun = jnp.where(ends, proposal.position, begun)
+        return following, begun, excess, step_size, tuning, kept
 
     count, real = jnp.zeros((), int), jnp.zeros(())
-    first = Draw(start, real, count, count, real, count > 0, count, real)
-    empty = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), first)
-    carry = (first, real - jnp.inf, plan.step_size, begin_tuning(jnp.log(plan.step_size)), empty)
+    blank = Draw(start, real, count, count, real, count > 0, count, count > 0)
+    nuts_last = jax.random.bernoulli(jax.random.fold_in(key, 2 * STRETCH + 1), shape=(STRETCH,))
+    empty = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), blank)
+    tuning = begin_tuning(jnp.log(plan.step_size))
+    carry = (blank, start, real - jnp.inf, plan.step_size, tuning, empty)
     *_, tuning, kept = jax.lax.fori_loop(0, 2 * plan.iterations + 1, take, carry)
     settled = jnp.exp(tuning[1]).clip(max=LONGEST_STEP)
     return kept._asdict(), jnp.where(tuned, settled, plan.step_size)

@@ -30,14 +30,13 @@ class Draw(NamedTuple):
     diverging: Array
     failed_solves: Array
     surrogate_rejected: Array
-    """The share of the draw's two moves that the model turned down."""
 
 
 def nuts(
     potential: Potential,
     centre: Float[ArrayLike, " hyper"],
     root: Float[ArrayLike, "hyper hyper"],
-    start: Position,
+    last: Draw,
     step_size: Array,
     shallow: ArrayLike,
     key: PRNGKeyArray,
@@ -46,7 +45,7 @@ def nuts(
 
     The posterior is thought to lie around `centre` in those, and around 0 in the others.
     """
-    root = jnp.asarray(root)
+    root, start = jnp.asarray(root), last.position
 
     def position_of(white: Array) -> Position:
         return jnp.concatenate([centre + root @ white[: len(root)], white[len(root) :]])
@@ -58,7 +57,8 @@ def nuts(
     end, statistics = transition(
         lambda white: potential(position_of(white)), white, step_size, deepest, key
     )
-    return Draw(position_of(end.position), end.energy, *statistics, jnp.zeros(()))
+    statistics = statistics._replace(failed_solves=statistics.failed_solves + last.failed_solves)
+    return Draw(position_of(end.position), end.energy, *statistics, last.surrogate_rejected)
 
 
 def jump(

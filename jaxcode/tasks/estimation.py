@@ -61,9 +61,15 @@ class Estimation(AbstractTask):
     def refined(self) -> Self:
         return dataclasses.replace(self, observer=self.observer.refined())
 
-    def coarsened(self) -> Self:
+    def coarsened(self) -> Self | None:
         readout = dataclasses.replace(self.readout, binning="variance")
-        return dataclasses.replace(self, observer=self.observer.coarsened(), readout=readout)
+        if isinstance(self.observer.space, Circle):
+            return dataclasses.replace(self, observer=self.observer.refined(0.75), readout=readout)
+        if not self.readout.resolution or readout == self.readout:
+            return None
+        # With fewer cells, a chain would stick wherever one subject's precision is very high.
+        observer = dataclasses.replace(self.observer, reach=4.0)
+        return dataclasses.replace(self, observer=observer, readout=readout)
 
     def average(self, means: Iterable[np.ndarray]) -> Float[np.ndarray, " trial"]:
         if not isinstance(space := self.observer.space, Circle):

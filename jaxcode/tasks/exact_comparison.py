@@ -93,10 +93,6 @@ class ExactComparison(AbstractTask):
         finer = tuple(observer.refined() for observer in self.observers)
         return eqx.tree_at(lambda task: task.observers, self, finer)
 
-    def coarsened(self) -> Self:
-        coarser = tuple(observer.coarsened() for observer in self.observers)
-        return eqx.tree_at(lambda task: task.observers, self, coarser)
-
     def respond(self, features: Mapping[str, Any]) -> tuple[Binary, Array]:
         pairs = zip(self.observers, features["time"], strict=True)
         tables = [
