@@ -126,7 +126,18 @@ def test_the_change_of_coordinates_has_the_inverse_and_the_jacobian_it_claims():
     change = approximation.Reparameterisation(fitted, centre, root, fitted.loaded)
     np.testing.assert_allclose(change.offsets(change.deviations(offsets)[0]), offsets)
     slopes, claimed = jax.jacfwd(change.deviations, has_aux=True)(offsets)
-    assert claimed == pytest.approx(np.linalg.slogdet(slopes.reshape(8, 8))[1])
+    assert claimed.sum() == pytest.approx(np.linalg.slogdet(slopes.reshape(8, 8))[1])
+
+
+def test_a_new_approximation_leaves_subjects_where_they_are_and_a_wild_one_is_passed_over(trials):
+    hierarchy = jc.numpyro_model(KNOWN_SCATTER, trials)
+    position = jax.numpy.asarray(np.random.default_rng(0).normal(size=2 + hierarchy.n_offsets))
+    flat, far = hierarchy.flat, np.arange(hierarchy.n_offsets) == 1
+    wild = flat._replace(pull=100.0 * far[:, None])
+    moved, misfit = hierarchy.converted(position, flat, wild)
+    np.testing.assert_allclose(*map(hierarchy.subjects_at, (moved, position), (wild, flat)))
+    misfits = np.array([misfit, position[2:] ** 2 / 2])
+    assert abs(moved[3]) > 10 and not approximation.best_of([wild, flat], misfits).pull.any()
 
 
 def test_chains_still_on_their_way_do_not_stretch_the_mass_matrix():

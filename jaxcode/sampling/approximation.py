@@ -4,9 +4,11 @@ Standard normal offsets are mapped to the subjects' posterior under the approxim
 group. The change of variables is exact, so a poor approximation costs speed and never accuracy.
 """
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
@@ -20,6 +22,8 @@ Standard = Float[Numbers, "subject z"]
 Column = Float[Array, "subject 1"]
 RIDGE = 0.02
 MOST_CHANGE = 2.0
+SLACK = 1.0
+"""In log density."""
 
 
 class Approximation(NamedTuple):
@@ -40,6 +44,9 @@ class Approximation(NamedTuple):
     width_weights: Float[Numbers, "subject position+1"]
     centre_weights: Float[Numbers, "subject position+3"]
 
+    def without_pivots(self) -> "Approximation":
+        return self._replace(pivot_z=0 * self.pivot_z)
+
 
 def flat_approximation(subjects: int, size: int, deviations: int) -> Approximation:
     """Gives the usual non-centred coordinates."""
@@ -59,14 +66,14 @@ class Reparameterisation(NamedTuple):
     def coordinates(self, z: Standard) -> BySubject:
         return self.centre + _times(self.root, z)
 
-    def deviations(self, offsets: Standard) -> tuple[Standard, Float[Array, ""]]:
+    def deviations(self, offsets: Standard) -> tuple[Standard, Float[Array, " subject"]]:
         """z, and the map's log Jacobian."""
         precision, pull = self._normal()
         normal, log_factor = _normal_deviations(precision, pull, offsets)
         residual, old = self._residual(normal, precision, pull)
         mean, new = self._pivot_given(normal)
         moved = jnp.where(self.approximation.pivot_z > 0, mean + residual / jnp.sqrt(new), normal)
-        return moved, jnp.log(old / new).sum() / 2 - log_factor
+        return moved, jnp.log(old / new)[:, 0] / 2 - log_factor
 
     def offsets(self, z: Standard) -> Standard:
         """The inverse of `deviations`."""
@@ -110,7 +117,7 @@ def _normal_deviations(precision: Array, pull: Array, offsets: Standard) -> tupl
     factor = jnp.linalg.cholesky(precision)
     shifted = solve_triangular(factor, pull[..., None], lower=True) + offsets[..., None]
     normal = solve_triangular(factor, shifted, lower=True, trans="T")[..., 0]
-    return normal, fast_log(jnp.diagonal(factor, axis1=1, axis2=2)).sum()
+    return normal, fast_log(jnp.diagonal(factor, axis1=1, axis2=2)).sum(1)
 
 
 def _times(matrices: Numbers, vectors: Numbers) -> Array:
@@ -165,6 +172,13 @@ def fit_approximation(
     choices = np.einsum("sp,spz->sz", pivot, private)
     pivot_z = np.eye(root.shape[2])[choices.argmax(1)] * choices.any(1, keepdims=True)
     return Approximation(*quadratic, pivot, pivot_z, middle, width_weights, centre_weights)
+
+
+def best_of(candidates: Sequence[Approximation], misfits: np.ndarray) -> Approximation:
+    """For each subject, the first candidate that describes its draws nearly as well as any."""
+    chosen = np.argmax(misfits <= np.nanmin(misfits, axis=0) + SLACK, axis=0)
+    subjects = np.arange(len(chosen))
+    return jax.tree.map(lambda *parts: np.stack(parts)[chosen, subjects], *candidates)
 
 
 def _pivots(away: np.ndarray, log_stiffness: np.ndarray) -> BySubject:

@@ -80,6 +80,8 @@ def advance(
     target: Target, geometry: Geometry, plan: Plan, starts: np.ndarray, chains: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Each chain's draws and statistics, and the step size that it arrived at."""
+    # JAX 0.10 fails to compile a triangular solve here when no subject varies.
+    geometry = geometry._replace(root=np.stack([geometry.root, np.linalg.inv(geometry.root)]))
     shared, batch = place((target, geometry, plan), False), place((starts, chains), True)
     draws, step_size = jax.device_get(compiled(_advance)(shared, batch))
     return {k: x[:, : plan.iterations] for k, x in draws.items()} | {"step_size": step_size}
@@ -93,7 +95,7 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
     (target, geometry, plan), (start, chain) = shared, job
     key = jax.random.fold_in(jax.random.fold_in(jax.random.key(plan.seed), chain), plan.stretch)
     followed, tuned = target.surrogate or target.hierarchy, plan.acceptance > 0
-    approximation, centre, root, archive = geometry
+    approximation, centre, roots, archive = geometry
     begin_tuning, tune = dual_averaging(gamma=0.15)
 
     def potential(position: Array) -> Array:
@@ -108,7 +110,7 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
         is_nuts = (turn > 0) & (ends == nuts_last[iteration])
         proposal = jax.lax.cond(
             is_nuts,
-            lambda: nuts(potential, centre, root, last, step_size, plan.shallow, first),
+            lambda: nuts(potential, centre, roots, last, step_size, plan.shallow, first),
             lambda: jump(followed, approximation, archive, last, plan.jumps * (turn > 0), first),
         )
         proposal, excess = jax.lax.cond(

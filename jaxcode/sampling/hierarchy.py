@@ -129,7 +129,7 @@ class Hierarchy(eqx.Module):
             return jnp.zeros(self.active.shape), jnp.zeros(())
         noise = jnp.where(self.active, offsets[self.offset], 0)
         z, log_jacobian = change.deviations(noise)
-        return z, log_jacobian + jnp.sum(noise**2 - z**2) / 2
+        return z, log_jacobian.sum() + jnp.sum(noise**2 - z**2) / 2
 
     def offsets(self, change: Reparameterisation, z: Standard) -> Array:
         """The inverse of `deviations`."""
@@ -140,6 +140,16 @@ class Hierarchy(eqx.Module):
         group, scales, offsets = self.split(position)
         change = self.around(group, scales, approximation)
         return change.coordinates(self.deviations(change, offsets)[0])
+
+    def converted(
+        self, position: Position, old: Approximation, new: Approximation
+    ) -> tuple[Position, Float[Array, " subject"]]:
+        """The same point under another approximation, and how unlikely that finds each subject."""
+        group, scales, offsets = self.split(position)
+        z = self.deviations(self.around(group, scales, old), offsets)[0]
+        noise = (change := self.around(group, scales, new)).offsets(z)
+        misfit = jnp.sum(noise**2, 1) / 2 + change.deviations(noise)[1]
+        return position.at[self.n_hyper :].set(self.offsets(change, z)), misfit
 
     def log_likelihoods(self, subjects: BySubject) -> Float[Array, " subject"]:
         by_block = self.objective.log_likelihoods(self.task, jnp.ravel(subjects))

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcode.numerics.normal import log_ndtr
@@ -35,23 +34,21 @@ class Draw(NamedTuple):
 def nuts(
     potential: Potential,
     centre: Float[ArrayLike, " hyper"],
-    root: Float[ArrayLike, "hyper hyper"],
+    roots: Float[ArrayLike, "2 hyper hyper"],
     last: Draw,
     step_size: Array,
     shallow: ArrayLike,
     key: PRNGKeyArray,
 ) -> Draw:
-    """`root @ root.T` is the inverse mass matrix of the first coordinates. The others have 1.
-
-    The posterior is thought to lie around `centre` in those, and around 0 in the others.
+    """In its first coordinates the posterior is thought to have this `centre`, and a covariance
+    with the first of these `roots`. The second is its inverse. The others are standard normal.
     """
-    root, start = jnp.asarray(root), last.position
+    (root, inverse), start = jnp.asarray(roots), last.position
 
     def position_of(white: Array) -> Position:
         return jnp.concatenate([centre + root @ white[: len(root)], white[len(root) :]])
 
-    white = solve_triangular(root, start[: len(root)] - centre, lower=True)
-    white = jnp.concatenate([white, start[len(root) :]])
+    white = jnp.concatenate([inverse @ (start[: len(root)] - centre), start[len(root) :]])
 
     deepest = jnp.where(shallow, SHALLOW, DEEPEST)
     end, statistics = transition(

@@ -16,7 +16,7 @@ from jaxcode.fitting.identifiability import group_information
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.progress import track
-from jaxcode.sampling.approximation import Approximation, fit_approximation
+from jaxcode.sampling.approximation import Approximation, best_of, fit_approximation
 from jaxcode.sampling.chains import STRETCH, Geometry, Plan, Target, advance
 from jaxcode.sampling.hierarchy import Hierarchy
 
@@ -126,13 +126,29 @@ class Sampler:
         )
         points, archive = _evenly(archive, APPROXIMATED_DRAWS), _evenly(archive, ARCHIVED_DRAWS)
         root = updated_root(root, draws[:, : len(root)])
+        self.geometry = Geometry(
+            self._improved(old, draws, points), draws.mean(0)[: len(root)], root, archive
+        )
+        return points
+
+    def _improved(
+        self, old: Approximation, draws: np.ndarray, points: SubjectDraws
+    ) -> Approximation:
+        """A new fit can be far off, so it is tried on the draws. The chains stay where they are."""
+        if not self.hierarchy.n_offsets:
+            return old
         new = self._approximate(
             points, np.asarray(compiled(_root, 0)(self.hierarchy, draws.mean(0)))
         )
-        self.geometry = Geometry(
-            new if self._solvable(new) else old, draws.mean(0)[: len(root)], root, archive
-        )
-        return points
+        tried = np.vstack([self.positions, _evenly(draws, APPROXIMATED_DRAWS)])
+        convert = compiled(_converted, self.hierarchy.n_offsets / 10)
+        candidates = (new, new.without_pivots(), old)
+        misfits = [np.mean(convert(self.hierarchy, tried, old, x)[1], axis=0) for x in candidates]
+        best = best_of(candidates, np.array(misfits))
+        self.positions = np.asarray(convert(self.hierarchy, tried, old, best)[0])[
+            : len(self.positions)
+        ]
+        return best
 
     def run(self, iterations: int = STRETCH, acceptance: float = 0.0) -> Arrays:
         early = self.stretches < len(WARM_UP)
@@ -211,6 +227,12 @@ def agree_over(draws: SubjectDraws, most: float, one: BoundModel, other: BoundMo
 
 def _root(hierarchy: Hierarchy, position: np.ndarray) -> Float[Array, "subject position z"]:
     return jnp.asarray(hierarchy.loadings.root(hierarchy.split(jnp.asarray(position))[1]))
+
+
+def _converted(
+    hierarchy: Hierarchy, positions: Float[Array, "draw position"], *pair: Approximation
+) -> tuple[Float[Array, "draw position"], Float[Array, "draw subject"]]:
+    return jax.lax.map(lambda position: hierarchy.converted(position, *pair), positions)
 
 
 def _subject_draws(
