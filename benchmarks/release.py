@@ -33,7 +33,9 @@ def fits(folder):
         whole, fewer = data_folder() / f"{name}.csv", own / "fewer.csv"
         frame = pd.read_csv(whole, dtype=str)
         frame[frame.groupby("subject").cumcount() >= 3].to_csv(fewer, index=False)
-        for run, data in [("first", whole), ("again", whole), ("three trials fewer", fewer)]:
+        runs = [("first", whole), ("again", whole), ("three trials fewer", fewer)]
+        # Release 0.3.0 takes minutes for each, so only the first file has all three runs.
+        for run, data in runs if name == "cheyette2019" else runs[:2]:
             beside(f"{name}, {run}", f"fit {data} {PUBLISHED[name]}", own)
 
 

@@ -17,10 +17,14 @@ Tree = TypeVar("Tree")
 
 
 class Limit(NamedTuple):
-    """What a model becomes as a parameter grows, and the coordinate at which it nearly has."""
+    """What a model becomes as a parameter grows, and the coordinate at which it nearly has.
+
+    Where the limit may have an optimum of its own, starts `scatter` that many times as widely.
+    """
 
     meaning: str
     reach: float
+    scatter: float = 1.0
 
 
 class Parameter(eqx.Module):

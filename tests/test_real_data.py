@@ -150,3 +150,10 @@ def test_precision_falls_with_set_size(data):
     frame = trials.to_frame().assign(predicted=jc.predict(fit)["predicted"].to_numpy())
     accuracy = frame.groupby("set_size")["predicted"].mean()
     np.testing.assert_allclose(accuracy, [0.877, 0.737, 0.609, 0.335], atol=0.06)
+
+
+def test_starts_reach_a_flat_encoders_optimum_beyond_an_efficient_ones(data):
+    # From this seed, starts that all lie near p = 1 agree on an optimum 388 log units lower.
+    trials = jc.read_trials(data / "noel2021.csv", stimulus="target", **ANGLES)
+    fit = jc.fit(jc.models.for_trials("bayesian", trials), trials, "block", priors=True, seed=1)
+    assert fit.converged and fit.log_likelihood > -54_310

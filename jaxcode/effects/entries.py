@@ -14,6 +14,7 @@ from jaxcode.effects.predictors import Predictor, Predictors
 from jaxcode.parameters import Parameter, bounds_of
 
 SLOPE = {"is_level": False, "origin": 0.0, "low": -np.inf, "high": np.inf, "limit": ""}
+SLOPE |= {"scatter": 1.0}
 
 
 class Effect(NamedTuple):
@@ -64,6 +65,7 @@ def _elements(number: int, p: Parameter) -> Iterator[dict[str, object]]:
     arrays["origin"] = Link(np.asarray(low), np.asarray(high))(value)
     shared = {"parameter": number, "smoothing": p.smoothing, "reach": p.reach}
     shared |= {"limit": p.limit.meaning if p.limit else ""}
+    shared |= {"scatter": p.limit.scatter if p.limit else 1.0}
     plain = {"term": "", "column": 0, "effect": -1, "is_level": True}
     for index, label in enumerate(p.labels):
         own = {k: np.broadcast_to(x, value.shape).flat[index] for k, x in arrays.items()}

@@ -71,7 +71,8 @@ class _Race:
         """
         sizes, width = self.bound.coefficients.sizes, self.bound.width
         draws = {size: draw_starts(seed, rounds * starts, int(size), width) for size in set(sizes)}
-        pools = {t: draws[sizes[unit]] for t, (unit, _) in enumerate(self.targets)}
+        scatter = self.bound.scatter(self.bound.coefficients.column("scatter"))
+        pools = {t: draws[sizes[unit]] * scatter[unit] for t, (unit, _) in enumerate(self.targets)}
         for first in range(0, rounds * starts, starts):
             self.run({t: pool[first : first + starts] for t, pool in pools.items()})
             needed = min(CONFIRMATIONS, starts)

@@ -97,7 +97,9 @@ def named_encoding(
 ) -> Encoding:
     if not (16 <= grid <= MOST_GRID and smoothness > 0):
         raise InputError(f"A grid has 16 to {MOST_GRID:,} cells, and smoothness is above 0.")
-    p = positive("p", 1.0, 0.75, split_by_default=False, limit=Limit("the encoder is flat", 12.0))
+    # One bias can be repulsion by the encoder, or attraction to the opposite prior with none.
+    flat = Limit("the encoder is flat", 12.0, scatter=5.0)
+    p = positive("p", 1.0, 0.75, split_by_default=False, limit=flat)
     choices: dict[str, Callable[[], AbstractEncoder]] = {
         "efficient": lambda: EfficientEncoder(p.replace(value=float(fit_p), free=fit_p)),
         "linear": LinearEncoder,
