@@ -5,7 +5,7 @@ from typing import Any
 
 import diffrax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxcode.numerics.status import Status
 
@@ -17,11 +17,11 @@ def integrate(
     velocity: Callable[[Array, Rows], Rows],
     singular: Callable[[Array, Rows], Bool[Array, ""]] | None,
     start: Rows,
-    tolerance: float,
+    tolerance: ArrayLike,
     max_steps: int,
 ) -> tuple[Rows, Int[Array, ""]]:
     """The rows at time 1, and the solve's status."""
-    tolerance = max(tolerance, 30 * float(jnp.finfo(start.dtype).eps))
+    tolerance = jnp.maximum(tolerance, 30 * float(jnp.finfo(start.dtype).eps))
     solution: Any = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, _: velocity(jnp.asarray(t), y)),
         diffrax.Tsit5(),

@@ -26,7 +26,7 @@ class Dynamics(eqx.Module):
 
     law: AbstractLaw
     beliefs: Beliefs | None = None
-    tolerance: float = eqx.field(static=True, default=4e-7)
+    tolerance: float = 4e-7
     max_steps: int = eqx.field(static=True, default=4096)
 
     def solve(self, time: ByTrial, display: Display | None = None) -> Solution:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxcode.execution.threads import across_cores
 from jaxcode.fitting.jobs import Job, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel, Points
@@ -74,13 +75,15 @@ class Surface(NamedTuple):
         )
         for unit, own in axes.items():
             steps[1 : len(own) + 1, unit, : len(own)] = own.T
-        if finer is not None:
-            for i, j in itertools.combinations_with_replacement(range(size + 1), 2):
-                estimates = coarse.estimates(self.points + steps[i] + steps[j])
-                gaps = coarse.pointwise(estimates) - finer.pointwise(estimates)
-                excess[:, i, j] = excess[:, j, i] = np.bincount(
-                    coarse.coefficients.unit_of_trial, gaps
-                )
+
+        def gaps(pair: tuple[int, int]) -> Float[np.ndarray, " unit"]:
+            estimates = coarse.estimates(self.points + steps[pair[0]] + steps[pair[1]])
+            by_trial = coarse.pointwise(estimates) - (finer or coarse).pointwise(estimates)
+            return np.bincount(coarse.coefficients.unit_of_trial, by_trial)
+
+        pairs = list(itertools.combinations_with_replacement(range(size + 1), 2)) if finer else []
+        for (i, j), each in zip(pairs, across_cores(gaps, pairs), strict=True):
+            excess[:, i, j] = excess[:, j, i] = each
         return excess[:, 1:, 1:] - excess[:, :1, 1:] - excess[:, 1:, :1] + excess[:, :1, :1]
 
     def borne_out(self, roots: Mapping[int, Steps]) -> dict[int, Steps]:

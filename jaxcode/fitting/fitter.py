@@ -5,12 +5,14 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import Predictors
 from jaxcode.errors import InputError, TooFlexibleError
+from jaxcode.execution.threads import across_cores
 from jaxcode.fitting.jobs import Job, Optimum, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.fitting.starts import FINE, ROUGH, ROUNDS, best_optima
@@ -81,8 +83,12 @@ class Fitter:
         self, model: Model, bound: BoundModel | None = None, rounds: int = ROUNDS
     ) -> Solution:
         bound, everything = bound or self.bind(model), [np.ones(len(self.trials), bool)]
+        # A looser solve is good enough to compare starts, and needs no program of its own.
+        loose = bound.task.coarsened()
+        alike = loose and jax.tree.structure(loose) == jax.tree.structure(bound.task)
+        rough = bound.with_task(loose) if loose and alike else bound
         optima = best_optima(
-            bound, everything, self.starts, self.seed, self.optimiser, rounds, ROUGH
+            rough, everything, self.starts, self.seed, self.optimiser, rounds, ROUGH
         )
         return _solution(model, bound, optima)
 
@@ -122,7 +128,8 @@ class Fitter:
             unit = coarse.bound.coefficients.unit_of_trial
             estimates = coarse.bound.estimates(coarse.points)
             with np.errstate(invalid="ignore"):
-                change = fine.bound.pointwise(estimates) - coarse.bound.pointwise(estimates)
+                pair = across_cores(lambda each: each.bound.pointwise(estimates), (fine, coarse))
+                change = np.subtract(*pair)
             errors = np.bincount(unit, np.where(np.isfinite(change), change, 0))
             # No grid is fine enough for a parameter that runs away.
             counts, sound = np.bincount(unit, self.trials.weight), ~_runs_away(coarse)

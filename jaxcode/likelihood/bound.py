@@ -16,6 +16,7 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import KEY, Coefficients, Coordinates, Estimates
 from jaxcode.effects.predictors import Predictors
 from jaxcode.execution.compiling import compiled
+from jaxcode.execution.threads import across_cores
 from jaxcode.likelihood import programs
 from jaxcode.likelihood.blocks import Blocks, by_block, pack, total
 from jaxcode.likelihood.grouping import Grouping, choose_grouping
@@ -281,10 +282,16 @@ class BoundModel:
             return np.where(status == 0, values, -np.inf).astype(float), status
 
         (pointwise, status), position = at(moved[0]), self.position[:, moving]
+
+        def sides_of(entry: int) -> tuple[np.ndarray, np.ndarray]:
+            up, down = moved[1 + entry], moved[1 + len(moving) + entry]
+            return at(up)[0], pointwise if one_sided else at(down)[0]
+
         scores = np.zeros((*weights.shape, len(moving)))
+        share = across_cores if self.milliseconds > 0.5 else map
         with np.errstate(invalid="ignore"):
-            for entry, (up, down) in enumerate(zip(*np.split(moved[1:], 2), strict=True)):
-                rise = at(up)[0] - (pointwise if one_sided else at(down)[0])
+            for entry, (up, down) in enumerate(share(sides_of, range(len(moving)))):
+                rise = up - down
                 scores[..., entry] = np.where(weights > 0, rise / (sides * step), 0)
             information = np.zeros((*points.shape, self.width))
             pairs = (unit[:, None, None], position[:, :, None], position[:, None])
