@@ -45,6 +45,7 @@ def cross_validate(path):
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
+        jc.use_cache()
         print([cross_validate(sys.argv[1])])
     else:
         with tempfile.TemporaryDirectory() as name:

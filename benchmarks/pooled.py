@@ -51,6 +51,7 @@ def main(folder):
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
+        jc.use_cache()
         print(
             [each.bic for each in fit_all(jc.read_trials(sys.argv[1], range=(10, 99.99)), "prior")]
         )

@@ -10,7 +10,8 @@ from jaxcode.execution.devices import on_cpu
 from jaxcode.execution.tracing import kept
 
 QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-EFFORTS = {100.0: QUICK | {"xla_backend_optimization_level": 0}, 2000.0: QUICK, math.inf: {}}
+BRIEF, MODERATE = 100.0, 2000.0
+EFFORTS = {BRIEF: QUICK | {"xla_backend_optimization_level": 0}, MODERATE: QUICK, math.inf: {}}
 """XLA's options, by the most milliseconds of running that they suit.
 
 The first compile in a third of the time, and run five times as long. The second save a third of

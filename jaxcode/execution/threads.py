@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -28,11 +28,3 @@ def after_the_first(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Itera
     """The first job compiles for all. The others overlap their Python with each other's XLA."""
     yield from map(work, jobs[:1])
     yield from across_cores(work, jobs[1:])
-
-
-def started(work: Callable[[Job], Result], job: Job) -> Future[Result]:
-    """One job, begun on a thread of its own."""
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(work, job)
-    pool.shutdown(wait=False)
-    return future

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int, PyTree
 from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import KEY, Coefficients, Coordinates, Estimates
 from jaxcode.effects.predictors import Predictors
-from jaxcode.execution.compiling import compiled
+from jaxcode.execution.compiling import MODERATE, compiled
 from jaxcode.execution.threads import across_cores
 from jaxcode.likelihood import programs
 from jaxcode.likelihood.blocks import Blocks, by_block, pack, total
@@ -29,7 +29,7 @@ from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
 Points = Float[np.ndarray, "unit position"]
 """Each unit's coordinates, padded to one width."""
 ByTrial = Float[np.ndarray, "trial *part"]
-SETS_A_SOLVE, DRAWS_A_MILLISECOND = 20, 50_000
+SETS_A_SOLVE, DRAWS_A_MILLISECOND, READS_A_GRID = 20, 50_000, 60
 
 
 class Scores(NamedTuple):
@@ -111,6 +111,11 @@ class BoundModel:
         drawing = draws * self.blocks.rows.size / DRAWS_A_MILLISECOND
         return compiled(program, calls * self.milliseconds + drawing, (0,))
 
+    def _reader(self, calls: int) -> Callable:
+        """A fit reads each grid for several purposes, which should share one compilation."""
+        usual = min(READS_A_GRID * self.milliseconds, MODERATE) * self.linked.batching.lengthy
+        return compiled(programs.read, max(calls * self.milliseconds, usual), (0,))
+
     # Estimates, as they are reported.
 
     def _entries(self, estimates: Estimates) -> Float[np.ndarray, "block entry"]:
@@ -119,7 +124,7 @@ class BoundModel:
     def pointwise(self, estimates: Estimates, calls: int = 1) -> Float[np.ndarray, " trial"]:
         """Each trial's log-likelihood, which is -inf where a solve failed."""
         data = (self._entries(estimates), self.blocks.inputs, self.blocks.response)
-        read = self._compiled(programs.read, calls)
+        read = self._reader(calls)
         values, status = jax.device_get(read(log_likelihood, self.linked, *data))
         return self.blocks.total(np.where(status == 0, values, -np.inf))
 
@@ -275,7 +280,7 @@ class BoundModel:
         ahead, sides = step * np.eye(here.shape[1])[moving], 1 if one_sided else 2
         moves = np.vstack([0 * here[0], ahead, -ahead])
         moved = np.asarray(compiled(programs.estimates_at, 0)(self.linked, here + moves[:, None]))
-        read = self._compiled(programs.read, calls * (1 + sides * len(moving)))
+        read = self._reader(calls * (1 + sides * len(moving)))
 
         def at(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             values, status = map(np.asarray, read(log_likelihood, self.linked, entries, *data))

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from jaxcode.analysis.conditions import condition_labels
 from jaxcode.analysis.observers import observer_profile, observers_of
 from jaxcode.comparing.loo import loo_warnings
 from jaxcode.errors import InputError
-from jaxcode.execution.threads import started
 from jaxcode.progress import working
 from jaxcode.report.drawing import (
     DOTS,
@@ -215,16 +213,11 @@ def result_page(
     """
     findings = [SIMULATED] * result.trials.simulated + [result.headline + "."]
     cautions = [*result.warnings] * result.converged + result.cautions
-    predicts = result.model is not None and np.isfinite(result.log_likelihood)
-    # These mostly wait for XLA, and meanwhile the first figures are made.
-    simulated = predicts and started(predictive_checks, result)
-    observes = predicts and result.converged and observers_of(result.task)
-    profile = observes and started(observer_profile, result)
     sections = list(_estimates(result))
-    if simulated:
+    if result.model is not None and np.isfinite(result.log_likelihood):
         cautions += large_noise(result)
         try:
-            checks = simulated.result()
+            checks = predictive_checks(result)
             (findings if _share_inside(checks) >= ROUGH else cautions).append(goodness(checks))
             sections.append(_checks("checks", "Observed and predicted", checks))
             if prior:
@@ -233,8 +226,7 @@ def result_page(
                 sections.append(dataclasses.replace(section, table=None))
         except InputError as error:
             cautions.append(f"A predictive check could not be simulated. {error}")
-    if profile:
-        sections += _observer(result, profile, cautions)
+        sections += _observer(result, cautions)
     if loo is not None:
         se = loo["elpd"].std() * np.sqrt(len(loo))
         findings.append(f"Leave-one-out log-likelihood: {loo['elpd'].sum():,.1f} ± {se:.1f}.")
@@ -289,11 +281,11 @@ def _estimates(result: Result) -> Iterator[Section]:
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
 
 
-def _observer(
-    result: Result, pending: Future[pd.DataFrame], cautions: list[str]
-) -> Iterator[Section]:
+def _observer(result: Result, cautions: list[str]) -> Iterator[Section]:
+    if not (result.converged and observers_of(result.task)):
+        return
     try:
-        profile = pending.result()
+        profile = observer_profile(result)
     except InputError as error:
         cautions.append(str(error))
         return
