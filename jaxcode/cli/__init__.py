@@ -1,5 +1,6 @@
 """The command line: arguments in, library calls, files out. Its help imports no JAX."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -55,9 +56,8 @@ def launch(
     arguments.apply_defaults()
     given = arguments.arguments
     inputs = _inputs(given) + [config] * bool(config)
-    with given["output"].claimed(function.__name__, inputs) as given["output"]:
-        if function is not fitting.select:
-            set_up(device, float32)
+    settings = contextlib.nullcontext() if function is fitting.select else set_up(device, float32)
+    with given["output"].claimed(function.__name__, inputs) as given["output"], settings:
         return function(*arguments.args, **arguments.kwargs)
 
 

@@ -1,15 +1,18 @@
 """Settings that must be made before JAX first computes."""
 
 import atexit
+import contextlib
 import gc
 import importlib
 import os
-import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from jaxcode.errors import InputError
 
 
-def set_up(device: str | None, float32: bool) -> None:
+@contextlib.contextmanager
+def set_up(device: str | None, float32: bool) -> Iterator[None]:
     if float32:
         os.environ["JAX_ENABLE_X64"] = "0"
     if device == "cpu":
@@ -29,7 +32,10 @@ def set_up(device: str | None, float32: bool) -> None:
             "install jaxcode with its 'cuda' extra."
         )
     use_cache()
-    threading.Thread(target=_import_writers, daemon=True).start()
+    # Python may crash if it exits while a thread imports, so the pool waits for it.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(_import_writers)
+        yield
 
 
 def _import_writers() -> None:

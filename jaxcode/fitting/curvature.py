@@ -56,32 +56,32 @@ class Surface(NamedTuple):
         sizes = enumerate(self.bound.coefficients.sizes)
         axes = {unit: short_steps(information[unit, :size, :size]) for unit, size in sizes}
         moves = {unit: np.hstack([x, -x, 2 * x, -2 * x]) for unit, x in axes.items()}
-        curvatures, missing = [], self._missing_curvature(axes)
+        curvatures, missing = [], self.finer and self._missing_curvature(self.finer, axes)
         for unit, (_, gradients) in self._evaluate(moves).items():
             up, down, far_up, far_down = np.split(gradients[1:], 4)
             # With three points, a curved ridge would pass for curvature along it.
             change = (8 * (up - down) - far_up + far_down) / 12
-            change += missing[unit, : len(up), : len(up)] @ np.linalg.inv(axes[unit])
+            if missing is not None:
+                change += missing[unit, : len(up), : len(up)] @ np.linalg.inv(axes[unit])
             hessian = np.linalg.solve(axes[unit].T, change)
             curvatures.append(Curvature(gradients[0], (hessian + hessian.T) / 2))
         return curvatures
 
-    def _missing_curvature(self, axes: Mapping[int, Steps]) -> Float[np.ndarray, "unit axis axis"]:
+    def _missing_curvature(
+        self, finer: BoundModel, axes: Mapping[int, Steps]
+    ) -> Float[np.ndarray, "unit axis axis"]:
         """What the finer grid adds along the axes, from second differences of its excess loss."""
-        coarse, finer, size = self.bound, self.finer, self.bound.coefficients.sizes.max()
-        steps, excess = (
-            np.zeros((size + 1, *self.points.shape)),
-            np.zeros((len(axes), size + 1, size + 1)),
-        )
+        coarse, count = self.bound, 1 + self.bound.coefficients.sizes.max()
+        steps, excess = np.zeros((count, *self.points.shape)), np.zeros((len(axes), count, count))
         for unit, own in axes.items():
             steps[1 : len(own) + 1, unit, : len(own)] = own.T
 
         def gaps(pair: tuple[int, int]) -> Float[np.ndarray, " unit"]:
             estimates = coarse.estimates(self.points + steps[pair[0]] + steps[pair[1]])
-            by_trial = coarse.pointwise(estimates) - (finer or coarse).pointwise(estimates)
+            by_trial = coarse.pointwise(estimates) - finer.pointwise(estimates)
             return np.bincount(coarse.coefficients.unit_of_trial, by_trial)
 
-        pairs = list(itertools.combinations_with_replacement(range(size + 1), 2)) if finer else []
+        pairs = list(itertools.combinations_with_replacement(range(count), 2))
         for (i, j), each in zip(pairs, across_cores(gaps, pairs), strict=True):
             excess[:, i, j] = excess[:, j, i] = each
         return excess[:, 1:, 1:] - excess[:, :1, 1:] - excess[:, 1:, :1] + excess[:, :1, :1]

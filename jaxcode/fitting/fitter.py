@@ -137,8 +137,14 @@ class Fitter:
             fine_enough[:] = _negligible(errors, counts) | (settled & sound)
             return settled
 
-        move, done = self.follow if refit else lambda finer: finer, solution.model.refinements
-        return grids.refine(solution, Solution.finer, agree, move, done)[0], fine_enough
+        # A refit may need a compilation, so the grids on the way are only checked.
+        while True:
+            finer = grids.refine(solution, Solution.finer, agree, done=solution.model.refinements)[
+                0
+            ]
+            if finer is solution or not refit:
+                return finer, fine_enough
+            solution = self.follow(finer)
 
     def choose_orders(self, model: Model) -> Solution:
         """The orders with the lowest BIC.
