@@ -60,7 +60,7 @@ def ranking():
         from SALib.sample import sobol as design
     except ImportError:
         return print("SALib is skipped: it is not installed.")
-    function = probe(model, None, "precision", None, with_fixed=False).function
+    function = probe(model, None, "precision", None, None, with_fixed=False).function
     evaluate = jax.jit(lambda points: jax.lax.map(lambda x: function(x), points))
     problem = {"num_vars": len(RANGES), "names": list(RANGES), "bounds": list(RANGES.values())}
 
