@@ -163,10 +163,10 @@ class Interval(AbstractSpace):
 class Circle(AbstractSpace):
     low: float = eqx.field(static=True)
     high: float = eqx.field(static=True)
+    length: float = eqx.field(static=True)
 
-    @property
-    def length(self) -> float:
-        return self.high - self.low
+    def __init__(self, low: float, high: float):
+        self.low, self.high, self.length = low, high, high - low
 
     def difference(self, a: Values, b: Values) -> Values:
         return a - b - jnp.round(a - b)
