@@ -1,7 +1,7 @@
 """Whole commands and an observer's gradient, beside release 0.3.0.
 
 Set OLD_PYTHON to a Python that has that release. Name parts to run only those: fits, analyze,
-gradient.
+gradient. After fits, name files to fit only those.
 """
 
 import os
@@ -15,6 +15,7 @@ from benchmarks.cases import PUBLISHED
 from benchmarks.common import ROOT, command, data_folder, process, row, table
 
 PYTHONS = {"old": os.environ["OLD_PYTHON"], "new": sys.executable}
+FITTED = ("cheyette2019", "noel2021", "garcia2023", "mihali2020")
 HEADER = ("0.3.0 s", "Now s", "Ratio", "0.3.0 MB", "Now MB")
 
 
@@ -28,7 +29,7 @@ def beside(name, line, folder):
 
 def fits(folder):
     table("fit", *HEADER)
-    for name in ("cheyette2019", "noel2021", "garcia2023", "mihali2020"):
+    for name in [name for name in FITTED if name in sys.argv] or FITTED:
         (own := folder / name).mkdir()
         whole, fewer = data_folder() / f"{name}.csv", own / "fewer.csv"
         frame = pd.read_csv(whole, dtype=str)
