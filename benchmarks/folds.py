@@ -83,5 +83,6 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         print(cross_validate_all(jc.analysis.averaging_experiment(int(sys.argv[1]))))
     else:
+        np.seterr(all="ignore")
         with tempfile.TemporaryDirectory() as name:
             main(Path(name))

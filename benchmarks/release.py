@@ -53,7 +53,7 @@ def gradient(folder):
     )
     for release, python in PYTHONS.items():
         for figures in process("-P", script, data, python=python)[0]:
-            row(f"{release}: {figures[0]}", *figures[1:])
+            row(release, *figures)
 
 
 if __name__ == "__main__":

@@ -28,28 +28,23 @@ sites = {name: np.array([value]) for name, value in VALUES.items()}
 sites |= {"spread": np.full(6, 0.2), "offsets": np.random.default_rng(0).normal(size=6 * 26)}
 
 
-def hierarchy(grid, coarse=False):
+def hierarchy(grid):
     times = np.unique(trials.inputs["time"]).tolist()
     task = jc.models.bayesian((4, 450, "log"), precision="linear", times=times, grid=grid).task
-    return jax.device_put(jc.numpyro_model(task.coarsened() if coarse else task, trials))
+    return jax.device_put(jc.numpyro_model(task, trials))
 
 
 def density(sites, model):
     return log_density(model, (), {}, sites)[0]
 
 
-def measured(name, cells, model, exact):
+def measured(cells, model, exact):
     function, start = jax.jit(jax.value_and_grad(density)), time.perf_counter()
     error = abs(float(function(sites, model)[0]) - exact)
     compiling = time.perf_counter() - start
     runs = timeit.repeat(lambda: jax.block_until_ready(function(sites, model)), number=1, repeat=30)
-    return name, cells, error, compiling, 1e3 * min(runs)
+    return cells, error, compiling, 1e3 * min(runs)
 
 
 exact = float(jax.jit(density)(sites, hierarchy(512)))
-rows = [measured("the model", 96, hierarchy(96), exact)]
-if hasattr(jc, "use_cache"):
-    rows += [
-        measured("the surrogate", 3 * grid // 4, hierarchy(grid, True), exact) for grid in (64, 96)
-    ]
-print(json.dumps(rows))
+print(json.dumps([measured(cells, hierarchy(cells), exact) for cells in (64, 96)]))
