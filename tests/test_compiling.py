@@ -87,7 +87,7 @@ def test_a_few_standards_give_what_the_general_way_does(options, monkeypatch):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"test": random.uniform(5, 90, 60), "standard": [10, 30, 70] * 20})
     trials = jc.read_trials(frame.assign(choice=[0, 1] * 30), options=options, first=1)
-    bound = BoundModel(jc.models.for_trials("bayesian", trials, decoder="mode").task, trials)
+    bound = BoundModel(jc.models.for_trials("bayesian", trials).task, trials)
     estimates = bound.coefficients.estimates(random.normal(0, 0.3, len(bound.coefficients)))
     assert bound.task.shortcuts(trials)
     quick = bound.pointwise(estimates)

@@ -2,12 +2,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.integrate
 import scipy.optimize
 from helpers import estimation_trials, reference
 
 import jaxcode as jc
 from jaxcode.analysis import observer_profile
 from jaxcode.observers.encoders import AbstractEncoder
+from jaxcode.results.predicting import bind
 
 SPACE = (10, 99.99)
 
@@ -122,3 +124,51 @@ def test_the_small_noise_bias_vanishes_at_a_cardinal():
     profile = jc.analysis.observer_profile(model, [0, 90, 180, 20])
     np.testing.assert_allclose(profile["small_noise_bias"][:3], 0, atol=1e-9)
     assert abs(profile["small_noise_bias"][3]) > 0.05
+
+
+def dense_observer(density, precision, decoder, span=100):
+    """Stimuli, their codes, measurements and estimates, on grids far finer than the package's."""
+    x = span * np.sinh(np.linspace(0, 9, 3001)) / np.sinh(9)
+    code = scipy.integrate.cumulative_trapezoid(density(x), x, initial=0)
+    code, r = code / code[-1], 0.5 + (0.5 + 7 * precision**-0.5) * np.linspace(-1, 1, 4001)
+    posterior = density(x) * np.exp(-precision / 2 * (r[:, None] - code) ** 2)
+    if decoder == "mode":
+        return x, code, r, x[posterior.argmax(1)]
+    return x, code, r, np.trapezoid(posterior * x, x) / np.trapezoid(posterior, x)
+
+
+def chances(observer, precision, stimulus):
+    x, code, r, _ = observer
+    weights = np.exp(-precision / 2 * (r - np.interp(stimulus, x, code)) ** 2)
+    return weights / weights.sum()
+
+
+def peaked(x):
+    return (x + 0.1) ** -1.2
+
+
+def two_peaks(x):
+    return 0.02 + np.e ** (-((x - 20) ** 2) / 60) + 0.7 * np.e ** (-((x - 60) ** 2) / 100)
+
+
+@pytest.mark.parametrize(
+    "density, pairs",
+    [(peaked, [(0.2, 0.5), (0.5, 0.2), (3, 1), (40, 80)]), (two_peaks, [(30, 45), (55, 40)])],
+)
+def test_two_modes_compare_as_on_a_dense_grid_with_piles_and_leaps(density, pairs):
+    frame = pd.DataFrame(pairs, columns=["a", "b"])
+    trials = jc.read_trials(frame, options=("a", "b"), range=(0, 100), responses=False)
+    model = jc.models.for_trials("bayesian", trials, prior=density, decoder="mode", grid=128)
+    values = pd.DataFrame({"name": "precision", "condition": ["a", "b"], "estimate": [8.0, 60]})
+    bound, estimates = bind(model, trials, "precision:option", parameters=values)
+    one, other = (dense_observer(density, k, "mode") for k in (8, 60))
+    wins = (1 + np.sign(one[3][:, None] - other[3])) / 2
+    expected = [chances(one, 8, a) @ wins @ chances(other, 60, b) for a, b in pairs]
+    np.testing.assert_allclose(next(bound.predictions(estimates))[0], expected, atol=1e-3)
+
+
+def test_cells_follow_a_sharply_peaked_prior():
+    model = jc.models.bayesian((0, 100), prior=peaked).fix(p=0, precision=200)
+    found, dense = observer_profile(model, [0.05, 1, 30]), dense_observer(peaked, 200, "mean")
+    expected = [chances(dense, 200, x) @ dense[3] for x in found["x"]]
+    np.testing.assert_allclose(found["x"] + found["bias"], expected, rtol=1e-3)

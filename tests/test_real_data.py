@@ -126,6 +126,15 @@ def test_a_mode_decoders_errors_are_borne_out_by_a_step(data):
 
 
 @pytest.mark.slow
+def test_starts_reach_the_prior_that_favours_slow_speeds(data):
+    # Starts that all lie near a central prior agree on the opposite slope, 100 log units lower.
+    trials = jc.read_trials(data / "stocker2006.csv", where="subject=2", **SPEEDS)
+    model = jc.models.for_trials("bayesian", trials, decoder="mode")
+    fit = jc.fit(model, trials, "precision:contrast")
+    assert fit.converged and fit.log_likelihood > -3657
+
+
+@pytest.mark.slow
 def test_a_probit_with_correlated_slopes_agrees_with_lme4(data):
     frame = pd.read_csv(data / "tonality.csv")
     # lme4's reference level was the oboe, and ours is the first in the alphabet.

@@ -1,5 +1,6 @@
 """An exact observer's information, bias, variability and thresholds."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -80,6 +81,8 @@ def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.Data
         return (change < STABLE * np.asarray(space.stretch(x))).all()
 
     # A coarser grid would seldom pass, and each that is tried costs a compilation.
-    first = observer.refined(max(1, LEAST_GRID / observer.encoding.grid))
+    factor = max(1, LEAST_GRID / (encoding := observer.encoding).grid)
+    encoding = dataclasses.replace(encoding, most_even=factor * encoding.most_even)
+    first = dataclasses.replace(observer, encoding=encoding).refined(factor)
     table = table_of(grids.require_settled(first, Observer.refined, agree).refined())
     return table.assign(x=x)[["x", *table.columns]]

@@ -15,7 +15,7 @@ from jaxcode.effects.coefficients import GROUP_KEY, Coefficients, display_names,
 from jaxcode.effects.links import Link
 from jaxcode.effects.predictors import By, Formulas
 from jaxcode.errors import InputError
-from jaxcode.execution.threads import across_cores
+from jaxcode.execution.threads import after_the_first
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.parameters import Parameter, parameters_of
 from jaxcode.results.posterior import Posterior
@@ -147,7 +147,7 @@ def global_sensitivity(
         ]
 
     squares, scaled, means, within, solved = map(
-        np.array, zip(measure(0), *across_cores(measure, range(1, REPEATS)), strict=True)
+        np.array, zip(*after_the_first(measure, range(REPEATS)), strict=True)
     )
     variances = within + ((means - means.mean(0)) ** 2).sum(1)
     importance = scaled.mean(0) / variances.mean()

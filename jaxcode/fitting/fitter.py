@@ -139,9 +139,8 @@ class Fitter:
 
         # A refit may need a compilation, so the grids on the way are only checked.
         while True:
-            finer = grids.refine(solution, Solution.finer, agree, done=solution.model.refinements)[
-                0
-            ]
+            done = solution.model.refinements
+            finer, _ = grids.refine(solution, Solution.finer, agree, done=done)
             if finer is solution or not refit:
                 return finer, fine_enough
             solution = self.follow(finer)

@@ -1,5 +1,6 @@
 """Named models with an exact observer."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -9,8 +10,8 @@ from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import InputError, listing
 from jaxcode.models.comparison import DecisionSettings, decision
 from jaxcode.models.model import named
-from jaxcode.observers.decoders import named_decoder
-from jaxcode.observers.encoders import named_encoding
+from jaxcode.observers.decoders import ModeDecoder, named_decoder
+from jaxcode.observers.encoders import LinearEncoder, named_encoding
 from jaxcode.observers.exact import Observer
 from jaxcode.observers.spaces import Circle, space_of
 from jaxcode.parameters import lapse_rate, positive
@@ -18,6 +19,7 @@ from jaxcode.tasks.estimates import Binning, Readout
 from jaxcode.tasks.estimation import Estimation
 from jaxcode.tasks.exact_comparison import ExactComparison
 
+MOST_EVEN = 128
 DEFAULT_PRIORS = {"linear": "normal", "log": "power", "circular": "cardinal"}
 
 
@@ -30,6 +32,7 @@ class ObserverSettings(TypedDict, total=False):
     precision: Any
     smoothness: float
     grid: int
+    even: bool
     times: Sequence[float]
 
 
@@ -57,8 +60,12 @@ def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
         settings.get("grid", 64),
         fit_p,
     )
+    decoder = named_decoder(settings.get("decoder", "mean"))
+    if not (circular or settings.get("even") or isinstance(encoding.encoder, LinearEncoder)):
+        steep = Space(*space).scale == "linear" and isinstance(decoder, ModeDecoder)
+        encoding = dataclasses.replace(encoding, most_even=0 if steep else MOST_EVEN)
     law = observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
-    return Observer(encoding, named_decoder(settings.get("decoder", "mean")), Dynamics(law), times)
+    return Observer(encoding, decoder, Dynamics(law), times)
 
 
 def _estimation(space: Space, settings: EstimationSettings) -> Estimation:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from jaxcode.observers.decoders import midpoints
+from jaxcode.observers.cells import midpoints
 from jaxcode.observers.encoders import Encoding
 from jaxcode.observers.exact import Decoded, Observer
 from jaxcode.observers.spaces import Values
@@ -30,8 +30,8 @@ def slope(encoding: Encoding, t: Values) -> Values:
 
 
 def prior_density(encoding: Encoding, x: Values) -> Values:
-    log_mean = jax.nn.logsumexp(encoding.log_prior(midpoints(encoding.grid)), b=1 / encoding.grid)
-    space = encoding.space
+    space, cells = encoding.space, encoding.code().cells
+    log_mean = jax.nn.logsumexp(encoding.log_prior(cells.centres), b=cells.weights / cells.size)
     return jnp.exp(encoding.log_prior(space.to_unit(x)) - log_mean) / space.stretch(x)
 
 

@@ -7,29 +7,17 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxcode.errors import pick
 from jaxcode.numerics.normal import above_zero, fast_log
-from jaxcode.observers.spaces import AbstractSpace, Circle
+from jaxcode.observers.cells import Cells, midpoints
+from jaxcode.observers.spaces import Circle
 from jaxcode.parameters import Parameter, above
 
 LogPosterior = Float[Array, "measurement cell"]
+"""A density, at the cells' centres."""
 Estimates = Float[Array, " measurement"]
-# These make the midpoint rule accurate to fourth order at the ends of an interval.
-END_WEIGHTS = np.array([26, 21, 25]) / 24
-
-
-def midpoints(grid: int) -> Float[Array, " cell"]:
-    return (jnp.arange(grid) + 0.5) / grid
-
-
-def cell_weights(grid: int, space: AbstractSpace) -> Float[np.ndarray, " cell"]:
-    weights = np.ones(grid)
-    if not isinstance(space, Circle):
-        weights[:3], weights[-3:] = END_WEIGHTS, END_WEIGHTS[::-1]
-    return weights
 
 
 class AbstractDecoder(eqx.Module):
@@ -39,8 +27,8 @@ class AbstractDecoder(eqx.Module):
         return 1e-7
 
     @abc.abstractmethod
-    def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
-        """On the unit coordinate."""
+    def estimate(self, log_posterior: LogPosterior, cells: Cells) -> Estimates:
+        """As a position among the cells."""
 
     @property
     @abc.abstractmethod
@@ -53,10 +41,10 @@ class MeanDecoder(AbstractDecoder):
     def repulsion(self) -> ArrayLike:
         return 1.0
 
-    def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
-        grid, top = log_posterior.shape[1], jax.lax.stop_gradient(log_posterior).max(1)
-        features = space.features(midpoints(grid))[:3] * cell_weights(grid, space)
-        return space.centre(features @ jnp.exp(log_posterior - top[:, None]).T)
+    def estimate(self, log_posterior: LogPosterior, cells: Cells) -> Estimates:
+        top = jax.lax.stop_gradient(log_posterior).max(1)
+        features = cells.space.features(cells.centres)[:3] * cells.weights
+        return cells.space.centre(features @ jnp.exp(log_posterior - top[:, None]).T)
 
 
 class ModeDecoder(AbstractDecoder):
@@ -69,14 +57,15 @@ class ModeDecoder(AbstractDecoder):
         """Modes pile up at an end, and a sharp tie would make the likelihood jump as each joins."""
         return 0.3
 
-    def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
+    def estimate(self, log_posterior: LogPosterior, cells: Cells) -> Estimates:
         """The top of a parabola through the best cell and its neighbours."""
-        grid, best = log_posterior.shape[1], jnp.argmax(log_posterior, axis=1)
-        middle = best if isinstance(space, Circle) else jnp.clip(best, 1, grid - 2)
+        grid, best = cells.size, jnp.argmax(log_posterior, axis=1)
+        middle = best if isinstance(cells.space, Circle) else jnp.clip(best, 1, grid - 2)
         around = (middle[:, None] + jnp.arange(-1, 2)) % grid
         before, top, after = jnp.take_along_axis(log_posterior, around, axis=1).T
         shift = (after - before) / (2 * jnp.maximum(2 * top - before - after, 1e-15))
-        return (middle + 0.5 + jnp.where(jnp.abs(shift) < 1.5, shift, 1.5 * jnp.sign(shift))) / grid
+        shift = jnp.where(jnp.abs(shift) < 1.5, shift, 1.5 * jnp.sign(shift))
+        return cells.position((middle + 0.5 + shift) / grid)
 
 
 class LossDecoder(AbstractDecoder):
@@ -88,28 +77,33 @@ class LossDecoder(AbstractDecoder):
     def repulsion(self) -> ArrayLike:
         return (self.q.value + 2) / 4
 
-    def estimate(self, log_posterior: LogPosterior, space: AbstractSpace) -> Estimates:
-        grid = log_posterior.shape[1]
-        mass = jax.nn.softmax(log_posterior) * cell_weights(grid, space)
-        centres, edges = midpoints(grid), jnp.arange(grid + 1) / grid
+    def estimate(self, log_posterior: LogPosterior, cells: Cells) -> Estimates:
+        grid, widths = cells.size, cells.width(midpoints(cells.size))
+        mass = jax.nn.softmax(log_posterior) * cells.weights
+        edges, rounding = cells.position(jnp.arange(grid + 1) / grid), (widths.min() / grid) ** 2
 
         def loss(a: Array, b: Array) -> Array:
-            return jnp.exp(self.q.value / 2 * fast_log(space.squared_error(a, b) + 1e-6 / grid**2))
+            error = cells.space.squared_error(a, b) + 1e-6 * rounding
+            return jnp.exp(self.q.value / 2 * fast_log(error))
 
-        def slope(estimates: Estimates) -> Estimates:
+        def slope(places: Estimates) -> Estimates:
             # Within a cell the density is flat, so the loss at its two edges gives the slope.
-            return -jnp.sum(mass * jnp.diff(loss(edges, estimates[:, None])), axis=1)
+            rises = jnp.diff(loss(edges, cells.position(places)[:, None]))
+            return -jnp.sum(mass / widths * rises, axis=1)
 
         def newton(slope: Callable[[Estimates], Estimates], start: Estimates) -> Estimates:
-            def step(_: int, estimates: Estimates) -> Estimates:
-                value, bend = jax.jvp(slope, (estimates,), (jnp.ones_like(estimates),))
+            def step(_: int, places: Estimates) -> Estimates:
+                value, bend = jax.jvp(slope, (places,), (jnp.ones_like(places),))
                 move = -value / above_zero(bend)
-                return estimates + jnp.clip(move, -0.5 / grid, 0.5 / grid)
+                return places + jnp.clip(move, -0.5 / grid, 0.5 / grid)
 
             return jax.lax.fori_loop(0, 4, step, start)
 
-        start = centres[jnp.argmin(mass @ loss(centres[:, None], centres), axis=1)]
-        return jax.lax.custom_root(slope, start, newton, lambda f, y: y / f(jnp.ones_like(y)))
+        best = jnp.argmin(mass @ loss(cells.centres[:, None], cells.centres), axis=1)
+        places = jax.lax.custom_root(
+            slope, midpoints(grid)[best], newton, lambda f, y: y / f(jnp.ones_like(y))
+        )
+        return cells.position(places)
 
 
 def named_decoder(name: Any) -> AbstractDecoder:

@@ -1,6 +1,7 @@
 """How a stimulus becomes a code, F(x), which rises from 0 to 1 across the space."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcode.errors import InputError, pick
+from jaxcode.observers.cells import Cells, Crowding
 from jaxcode.observers.priors import AbstractPrior, SmoothCurve, named_prior
 from jaxcode.observers.spaces import AbstractSpace, Circle, Values
 from jaxcode.parameters import Limit, Parameter, positive
@@ -54,24 +56,36 @@ class FreeEncoder(AbstractEncoder):
 class Code(eqx.Module):
     """F at the edges and midpoints of a grid's cells, and the log of what it was divided by."""
 
-    space: AbstractSpace
+    cells: Cells
+    positions: Float[Array, " 2*grid+1"]
     table: Float[Array, " 2*grid+1"]
+    bends: Float[Array, " 2*grid"]
     log_total: Float[Array, ""]
 
     def __call__(self, x: Values) -> Values:
-        t = self.space.to_unit(x)
-        place = (t % 1 if isinstance(self.space, Circle) else t) * (len(self.table) - 1)
-        below = jnp.clip(place.astype(jnp.int32), 0, len(self.table) - 2)
-        return self.table[below] + (place - below) * jnp.diff(self.table)[below]
+        t, halves = self.cells.space.to_unit(x), 2 * self.cells.size
+        t = t % 1 if isinstance(self.cells.space, Circle) else t
+        below = jnp.clip((self.cells.place(t) * halves).astype(jnp.int32), 0, halves - 1)
+        share = (t - self.positions[below]) / jnp.diff(self.positions)[below]
+        rise = jnp.diff(self.table)[below]
+        # Crowded cells move with the parameters, and straight pieces would ripple the likelihood.
+        if self.cells.crowding is not None:
+            rise = rise + (share - 1) * self.bends[below]
+        return self.table[below] + share * rise
 
 
 class Encoding(eqx.Module):
-    """A prior and an encoder over a space, which is cut into `grid` cells."""
+    """A prior and an encoder over a space, which is cut into `grid` cells.
+
+    Up to `most_even` cells are even. More crowd where the code is steep, which takes longer to
+    compile and needs fewer cells.
+    """
 
     space: AbstractSpace
     prior: AbstractPrior
     encoder: AbstractEncoder
     grid: int = eqx.field(static=True, default=128)
+    most_even: float = eqx.field(static=True, default=math.inf)
 
     def log_slope(self, t: Values) -> Values:
         """log dF/dt, before F is scaled to end at 1."""
@@ -84,12 +98,17 @@ class Encoding(eqx.Module):
         return self.prior.log_density(x, self.space) + jnp.log(self.space.stretch(x))
 
     def code(self) -> Code:
-        halves = 2 * self.grid
-        gauss = (np.arange(halves) + 0.5 + np.array([[-1], [1]]) / np.sqrt(12)) / halves
-        log_slope = self.log_slope(jnp.asarray(gauss))
-        log_total = jax.nn.logsumexp(log_slope)
-        table = jnp.append(0, jnp.cumsum(jnp.exp(log_slope - log_total).sum(0)))
-        return Code(self.space, table, log_total - np.log(gauss.size))
+        crowding = Crowding.following(self.log_slope) if self.grid > self.most_even else None
+        cells, halves = Cells(self.space, self.grid, crowding), 2 * self.grid
+        positions = cells.position(jnp.arange(halves + 1) / halves)
+        widths = jnp.diff(positions)
+        gauss = positions[:-1] + widths * (0.5 + np.array([[-1], [1]]) / np.sqrt(12))
+        log_slope = self.log_slope(gauss)
+        top = jax.lax.stop_gradient(log_slope).max()
+        early, late = jnp.exp(log_slope - top) * widths / 2
+        sums = jnp.append(0, jnp.cumsum(early + late))
+        bends = np.sqrt(3) * (late - early) / sums[-1]
+        return Code(cells, positions, sums / sums[-1], bends, top + jnp.log(sums[-1]))
 
 
 def named_encoding(

@@ -17,7 +17,7 @@ from jaxcode.dynamics.laws import Constant, Linear, Saturating
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import listing
 from jaxcode.numerics.polynomials import Shares, interpolation
-from jaxcode.observers.decoders import AbstractDecoder, midpoints
+from jaxcode.observers.decoders import AbstractDecoder
 from jaxcode.observers.encoders import Code, Encoding
 from jaxcode.observers.priors import TablePrior
 from jaxcode.observers.spaces import AbstractSpace, Values
@@ -40,13 +40,14 @@ class Decoded(eqx.Module):
     """The estimate, on the unit coordinate, at each of an even grid of measurements."""
 
     code: Code
+    log_prior: Float[Array, " cell"]
     measurements: Nodes
     estimates: Nodes
     variance: Float[Array, ""]
 
     @property
     def space(self) -> AbstractSpace:
-        return self.code.space
+        return self.code.cells.space
 
     @property
     def step(self) -> Array:
@@ -154,9 +155,10 @@ class Observer(eqx.Module):
         measurements = space.measurements(widest, encoding.grid, self.reach)
         # The first feature is the same in every cell, so the prior can take its place.
         kernels = space.kernel(measurements, variance).at[0].set(1)
-        log_prior = 0 if flat_prior else encoding.log_prior(midpoints(encoding.grid))
+        log_prior = (jnp.zeros_like if flat_prior else encoding.log_prior)(code.cells.centres)
         log_posterior = kernels.T @ space.features(code.table[1::2]).at[0].set(log_prior)
-        return Decoded(code, measurements, self.decoder.estimate(log_posterior, space), variance)
+        estimates = self.decoder.estimate(log_posterior, code.cells)
+        return Decoded(code, log_prior, measurements, estimates, variance)
 
     def contexts(self, trials: Trials) -> Int[np.ndarray, " trial"]:
         """Each trial's row in a tabulated prior."""

@@ -19,7 +19,9 @@ from jaxcode.parameters import Limit, Parameter, positive, real
 
 TERMS = 16
 LEAST_DENSITY = 1e-12
-FLAT, SLOPING = Limit("the prior is flat", 5.0), Limit("the prior only slopes to one end", 6.0)
+FLAT = Limit("the prior is flat", 5.0)
+# Attraction to one end can pass for attraction to the other, with the precisions swapped.
+SLOPING = Limit("the prior only slopes to one end", 6.0, scatter=3.0)
 
 
 class AbstractPrior(eqx.Module):

@@ -208,8 +208,8 @@ class Circle(AbstractSpace):
         return (centre + angle / TURN) % 1
 
     def moments(self, weights: Values, points: Values) -> tuple[Values, Values]:
-        cosine, sine = (weights @ wave for wave in _harmonics(points)[:2])
-        return jnp.arctan2(sine, cosine) / TURN % 1, -jnp.log(cosine**2 + sine**2) / TURN**2
+        sums = jnp.stack([weights @ wave for wave in self.features(points)[:3]])
+        return self.centre(sums), -jnp.log(sums[1] ** 2 + sums[2] ** 2) / TURN**2
 
     def centre(self, sums: Float[Array, "3 ..."]) -> Values:
         return jnp.arctan2(sums[2], sums[1]) / TURN % 1

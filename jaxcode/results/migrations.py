@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 Notes = dict[str, Any]
+OBSERVERS = ("bayesian", "weber", "flat", "free")
 
 
 def from_format_1(notes: Notes, tree: xr.DataTree) -> None:
@@ -18,7 +19,7 @@ def from_format_1(notes: Notes, tree: xr.DataTree) -> None:
         times = recipe["settings"].get("times", [1]) if recipe else tree["inputs/time"].to_numpy()
         if max(times) > 60:
             layout["time_unit"] = settings["time_unit"] = "ms"
-    if recipe and recipe["name"] in ("bayesian", "weber", "flat", "free", "search", "trace"):
+    if recipe and recipe["name"] in (*OBSERVERS, "search", "trace"):
         recipe["settings"] |= settings
     notes |= {"chosen_orders": [], "unread": [], "formulas": []}
     parameters = tree["parameters"].to_dataset().to_dataframe().assign(term="")
@@ -28,6 +29,12 @@ def from_format_1(notes: Notes, tree: xr.DataTree) -> None:
     tree["parameters"] = xr.Dataset(
         {name: ("row", parameters[name].to_numpy()) for name in columns}
     )
+
+
+def from_format_2(notes: Notes) -> None:
+    """Its grids were all even."""
+    if (recipe := notes["model"]) and recipe["name"] in (*OBSERVERS, "bayesian-comparison"):
+        recipe["settings"]["even"] = True
 
 
 def _name_spreads(notes: Notes, tree: xr.DataTree, parameters: Any) -> None:

@@ -30,6 +30,10 @@ FIGURES = {
 Draws = Float[np.ndarray, "draw row"]
 
 
+def evenly(draws: np.ndarray, count: int) -> np.ndarray:
+    return draws[np.linspace(0, len(draws) - 1, count).astype(int)]
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Posterior(Result):
     """Draws of the group's values, of each subject's, and of how subjects differ.
@@ -53,8 +57,7 @@ class Posterior(Result):
         return flat_draws(self.tree, self.rows)
 
     def thinned(self, count: int) -> Draws:
-        last = len(self.draws) - 1
-        return self.draws[np.linspace(0, last, min(count, last + 1)).astype(int)]
+        return evenly(self.draws, min(count, len(self.draws)))
 
     def intervals(self, function: Function, rows: pd.Index, shares: np.ndarray) -> pd.DataFrame:
         values = function(self.draws[:, rows])

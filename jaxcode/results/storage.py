@@ -24,13 +24,13 @@ from jaxcode.files import replacing
 from jaxcode.models.model import Model, as_model
 from jaxcode.models.recipes import from_recipe, to_recipe
 from jaxcode.results.fit import Fit
-from jaxcode.results.migrations import from_format_1
+from jaxcode.results.migrations import from_format_1, from_format_2
 from jaxcode.results.posterior import Posterior
 from jaxcode.results.predicting import GRID_ERROR, predict
 from jaxcode.results.result import Result
 from jaxcode.tasks.task import AbstractTask
 
-FORMAT = 2
+FORMAT = 3
 PLAIN = ("name", "converged", "warnings", "seed", "provenance", "chosen_orders")
 KINDS: dict[str, Any] = {"fit": Fit, "posterior": Posterior}
 EXTRA = {"fit": ("per_subject", "penalised"), "posterior": ("checks",)}
@@ -129,6 +129,8 @@ def load(path: str | os.PathLike, model: Model | AbstractTask | None = None) -> 
     kind, notes = tree.attrs["kind"], json.loads(tree.attrs["notes"])
     if version == 1:
         from_format_1(notes, tree)
+    if version <= 2:
+        from_format_2(notes)
     trials = _trials(tree, notes)
     fields = {name: notes[name] for name in PLAIN + EXTRA[kind]} | {
         "model": notes["model"] and from_recipe(notes["model"]).refined(notes["refinements"]),

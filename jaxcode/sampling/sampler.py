@@ -16,6 +16,7 @@ from jaxcode.fitting.identifiability import group_information
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.progress import track
+from jaxcode.results.posterior import evenly
 from jaxcode.sampling.approximation import Approximation, best_of, fit_approximation
 from jaxcode.sampling.chains import STRETCH, Geometry, Plan, Target, advance
 from jaxcode.sampling.hierarchy import Hierarchy
@@ -99,7 +100,7 @@ class Sampler:
         slow = np.mean(np.diff(points, axis=1) ** 2, axis=(0, 1)) < SLOW * points.var((0, 1))
         many = min(MOST_JUMPS, round(JUMPS_A_STEP * stretches["n_steps"].mean()))
         self.jumps = max(FIRST_JUMPS, many) if slow.any() else FEW_JUMPS
-        archive = _evenly(np.concatenate(points), ARCHIVED_DRAWS)
+        archive = evenly(np.concatenate(points), ARCHIVED_DRAWS)
         self.geometry = self.geometry._replace(archive=archive)
 
     def _choose_grids(self, draws: SubjectDraws, refined: int) -> None:
@@ -124,7 +125,7 @@ class Sampler:
         draws, archive = (
             np.concatenate(stretch[name][:, iterations // 4 :]) for name in ("position", "subjects")
         )
-        points, archive = _evenly(archive, APPROXIMATED_DRAWS), _evenly(archive, ARCHIVED_DRAWS)
+        points, archive = evenly(archive, APPROXIMATED_DRAWS), evenly(archive, ARCHIVED_DRAWS)
         root = updated_root(root, draws[:, : len(root)])
         self.geometry = Geometry(
             self._improved(old, draws, points), draws.mean(0)[: len(root)], root, archive
@@ -140,7 +141,7 @@ class Sampler:
         new = self._approximate(
             points, np.asarray(compiled(_root, 0)(self.hierarchy, draws.mean(0)))
         )
-        tried = np.vstack([self.positions, _evenly(draws, APPROXIMATED_DRAWS)])
+        tried = np.vstack([self.positions, evenly(draws, APPROXIMATED_DRAWS)])
         convert = compiled(_converted, self.hierarchy.n_offsets / 10)
         candidates = (new, new.without_pivots(), old)
         misfits = [np.mean(convert(self.hierarchy, tried, old, x)[1], axis=0) for x in candidates]
@@ -197,10 +198,6 @@ class Sampler:
         return fit_approximation(
             points, scores, information, np.asarray(self.hierarchy.loadings.weights), root
         )
-
-
-def _evenly(draws: np.ndarray, count: int) -> np.ndarray:
-    return draws[np.linspace(0, len(draws) - 1, count).astype(int)]
 
 
 def updated_root(root: Root, draws: Float[np.ndarray, "draw hyper"]) -> Root:

@@ -13,7 +13,7 @@ from jaxcode.effects.population import Population, Scales
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, describe_prior
 from jaxcode.results.diagnostics import Statistics, failures, figures
-from jaxcode.results.posterior import Posterior
+from jaxcode.results.posterior import Posterior, evenly
 from jaxcode.results.predicting import predict
 from jaxcode.results.tables import curve_table, with_fixed
 from jaxcode.results.tree import build_tree
@@ -74,9 +74,7 @@ def summarise(
     ).join(mixing)
     checks = figures(table, stats)
     problems = problems + (failures(table, checks) if stats else [])
-    chosen = flat[
-        np.linspace(0, len(flat) - 1, CURVE_DRAWS).astype(int), : len(pooled.coefficients)
-    ]
+    chosen = evenly(flat, CURVE_DRAWS)[:, : len(pooled.coefficients)]
     posterior = Posterior(
         model=model,
         name=model.title,

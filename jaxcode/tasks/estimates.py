@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxcode.numerics.mixtures import log_sum_exp, with_lapse
 from jaxcode.numerics.normal import fast_log, inverse_sqrt, log_mixed_mass, log_ndtr
 from jaxcode.numerics.polynomials import Shares
-from jaxcode.observers.decoders import midpoints
+from jaxcode.observers.cells import midpoints
 from jaxcode.observers.exact import Mixture
 from jaxcode.observers.spaces import AbstractSpace, Circle, Interval
 

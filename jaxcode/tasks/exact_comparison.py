@@ -14,7 +14,9 @@ from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.numerics.normal import fast_log, log_ndtr, lower_tail
+from jaxcode.observers import modes
 from jaxcode.observers.curves import observer_curves
+from jaxcode.observers.decoders import ModeDecoder
 from jaxcode.observers.exact import Decoded, Observer, soft_maximum
 from jaxcode.observers.spaces import Circle
 from jaxcode.parameters import map_parameters, value_of
@@ -78,10 +80,18 @@ class ExactComparison(AbstractTask):
         time, context = self.observers[0].exposures(time), self.observers[0].contexts(trials)
         return {**trials.inputs, "time": time, "context": context}
 
+    @property
+    def _compares_modes(self) -> bool:
+        """Two on an interval, with nothing added to their difference."""
+        observer, decision = self.observers[0], self.decision
+        plain = len(self.observers) == 2 and decision.bias is None and decision.noise is None
+        on_interval = not isinstance(observer.space, Circle)
+        return plain and on_interval and isinstance(observer.decoder, ModeDecoder)
+
     def shortcuts(self, trials: Trials) -> Mapping[str, np.ndarray]:
         """Most designs have a few standards, and each then meets the other option's table once."""
         items, side = trials.inputs["items"], trials.inputs["side"]
-        if len(self.observers) == 1 or len(items) > 2:
+        if len(self.observers) == 1 or len(items) > 2 or self._compares_modes:
             return {}
         values = [np.unique(items[side == sign]) for sign in (1, -1)]
         if len(values[option := int(len(values[1]) <= len(values[0]))]) > MOST_STANDARDS:
@@ -93,12 +103,19 @@ class ExactComparison(AbstractTask):
         finer = tuple(observer.refined() for observer in self.observers)
         return eqx.tree_at(lambda task: task.observers, self, finer)
 
+    def _tables(self, features: Mapping[str, Any]) -> tuple[tuple, tuple, Array]:
+        """Each option's tables and shares, from one batch, which is compiled once."""
+        leaves = map(jnp.array, zip(*map(jax.tree.leaves, self.observers), strict=True))
+        both = jax.tree.unflatten(jax.tree.structure(self.observers[0]), leaves)
+        *tables, status = jax.vmap(
+            lambda observer, time: observer.in_context(features["context"][0]).tables(time)
+        )(both, features["time"])
+        each = [jax.tree.map(lambda x, n=n: x[n], tables) for n in range(len(self.observers))]
+        decoded, shares = zip(*each, strict=True)
+        return decoded, shares, status.max()
+
     def respond(self, features: Mapping[str, Any]) -> tuple[Binary, Array]:
-        pairs = zip(self.observers, features["time"], strict=True)
-        tables = [
-            observer.in_context(features["context"][0]).tables(time) for observer, time in pairs
-        ]
-        decoded, shares, status = zip(*tables, strict=True)
+        decoded, shares, status = self._tables(features)
 
         def log_odds(*decoded: Decoded) -> Float[Array, " trial"]:
             return jnp.diff(self._log_probs(list(decoded), features), axis=0)[0]
@@ -112,7 +129,7 @@ class ExactComparison(AbstractTask):
                 at_nodes = jax.vmap(jax.vmap(log_odds, (None, 0)), (0, None))(*decoded)
                 odds = jnp.einsum("mnt,tm,tn->t", at_nodes, *shares)
             log_probs = jax.nn.log_sigmoid(jnp.stack([-odds, odds]))
-        return Binary(log_probs, lapse=value_of(self.decision.lapse)), jnp.stack(status).max()
+        return Binary(log_probs, lapse=value_of(self.decision.lapse)), status
 
     def _log_probs(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         log_probs = self._one_item_each(decoded, features)
@@ -122,6 +139,11 @@ class ExactComparison(AbstractTask):
         return jnp.where(several, self._several_items(decoded, features), log_probs)
 
     def _one_item_each(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
+        own = [features["side"] == sign for sign in (1, -1)]
+        items = [jnp.where(x, features["items"], 0).sum(0) / x.sum(0).clip(1) for x in own]
+        if self._compares_modes:
+            odds = modes.log_odds(decoded[0], decoded[1], *items)
+            return jax.nn.log_sigmoid(jnp.stack([-odds, odds]))
         space, decision = decoded[0].space, dataclasses.replace(self.decision, lapse=None)
         mixtures = [each.with_noise(0.0) for each in decoded]
         if len(decoded) == 2:
@@ -129,7 +151,8 @@ class ExactComparison(AbstractTask):
         else:
             centres, variances = space.to_unit(features["criterion"][:1]), jnp.zeros(1)
         # Ties, such as two modes at the end of the range, split evenly.
-        tie = self.observers[0].decoder.tie_width / self.observers[0].encoding.grid
+        cells, tie = decoded[0].code.cells, self.observers[0].decoder.tie_width
+        tie = tie / cells.size * cells.width(cells.place(decoded[0].estimates))[:, None]
         spread = soft_maximum(mixtures[0].variances[:, None] + variances, tie**2)
         gap = space.separation(mixtures[0].centres[:, None], centres)
         z = decision.choose(gap * space.length, spread * space.length**2).z
@@ -141,8 +164,6 @@ class ExactComparison(AbstractTask):
                 return jnp.ones((len(items), 1))
             return decoded[option].weights(items, mixtures[option].weighting)
 
-        own = [features["side"] == sign for sign in (1, -1)]
-        items = [jnp.where(x, features["items"], 0).sum(0) / x.sum(0).clip(1) for x in own]
         if named := [option for option, name in enumerate(STANDARDS) if name in features]:
             option, values = named[0], features[STANDARDS[named[0]]][:, 0]
             which = jnp.argmax(items[option][:, None] == values, axis=1, keepdims=True)

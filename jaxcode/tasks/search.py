@@ -17,8 +17,8 @@ from jaxcode.dynamics.laws import AbstractExplicitLaw
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import InputError
 from jaxcode.numerics.turns import TURN
+from jaxcode.observers.cells import midpoints
 from jaxcode.observers.curves import POINTS, slope
-from jaxcode.observers.decoders import midpoints
 from jaxcode.observers.encoders import Encoding
 from jaxcode.parameters import Parameter, value_of
 from jaxcode.tasks.choices import Binary, Categorical

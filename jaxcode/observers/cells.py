@@ -1,0 +1,83 @@
+"""A grid's cells. They are even in their own coordinate, `place`, which runs from 0 to 1."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jaxtyping import Array, Float
+
+from jaxcode.numerics.normal import fast_log
+from jaxcode.observers.spaces import AbstractSpace, Circle, Values
+
+# These make the midpoint rule accurate to fourth order at the ends of an interval.
+END_WEIGHTS = np.array([26, 21, 25]) / 24
+LOGITS = np.linspace(-12, 12, 96)
+"""Of the points at which a code's steepest part is sought. They crowd toward both ends."""
+
+
+def midpoints(grid: int) -> Float[Array, " cell"]:
+    return (jnp.arange(grid) + 0.5) / grid
+
+
+class Crowding(NamedTuple):
+    """Cells are narrowest within 1/`sharpness` of the `centre`, and widen in step beyond it."""
+
+    centre: Float[Array, ""]
+    sharpness: Float[Array, ""]
+
+    @classmethod
+    def following(cls, log_slope: Callable[[Values], Values]) -> "Crowding":
+        """Around the steepest part of a code, so that cells are roughly even in the code."""
+        t = scipy.special.expit(LOGITS)
+        widths = t * (1 - t) * (LOGITS[1] - LOGITS[0])
+        weights = jax.nn.softmax(4 * log_slope(jnp.asarray(t)) + np.log(widths))
+        centre = weights @ t
+        sd = jnp.sqrt(weights @ ((t - centre) ** 2 + widths**2 / 4))
+        # A flat code has an sd of 1/√12.
+        return cls(centre, 0.75 * jax.nn.softplus(1 / sd - 12**0.5))
+
+    def _angle(self, t: Values | float) -> Values:
+        x = self.sharpness * (t - self.centre)
+        side = jnp.where(x < 0, -1, 1)
+        return side * fast_log(side * x + jnp.sqrt(1 + x**2))
+
+    def position(self, place: Values) -> Values:
+        growth = jnp.exp(self._angle(0.0) * (1 - place) + self._angle(1.0) * place)
+        return self.centre + (growth - 1 / growth) / (2 * self.sharpness)
+
+    def place(self, t: Values) -> Values:
+        return (self._angle(t) - self._angle(0.0)) / (self._angle(1.0) - self._angle(0.0))
+
+
+class Cells(eqx.Module):
+    """Their positions are on the space's unit coordinate."""
+
+    space: AbstractSpace
+    size: int = eqx.field(static=True)
+    crowding: Crowding | None
+
+    def position(self, place: Values) -> Values:
+        return place if self.crowding is None else self.crowding.position(place)
+
+    def place(self, t: Values) -> Values:
+        return t if self.crowding is None else self.crowding.place(t)
+
+    def width(self, place: Values) -> Values:
+        """Relative to an even cell's."""
+        return jax.jvp(self.position, (place,), (jnp.ones_like(place),))[1]
+
+    @property
+    def centres(self) -> Float[Array, " cell"]:
+        return self.position(midpoints(self.size))
+
+    @property
+    def weights(self) -> Float[Array, " cell"]:
+        """With which a sum over the centres is `size` times an integral."""
+        weights = np.ones(self.size)
+        if not isinstance(self.space, Circle):
+            weights[:3], weights[-3:] = END_WEIGHTS, END_WEIGHTS[::-1]
+        return weights * self.width(midpoints(self.size))
