@@ -12,6 +12,7 @@ from .data.reading import read_trials as read_trials
 from .data.tables import read_evidence as read_evidence
 from .data.tables import read_prior as read_prior
 from .data.trials import Trials as Trials
+from .diffusion.part import Diffusion as Diffusion
 from .errors import InputError as InputError
 from .execution.cache import use_cache as use_cache
 from .fitting.fit import fit as fit

@@ -7,7 +7,7 @@ ROOT = Path(jaxcode.__file__).parent
 CORE = ("effects", "likelihood", "results", "fitting", "sampling", "comparing")
 LAYERS = (
     *("errors", "files", "progress", "runtime", "execution", "numerics", "parameters", "data"),
-    *("dynamics", "observers", "tasks", "models", *CORE, "analysis", "report", "cli"),
+    *("dynamics", "diffusion", "observers", "tasks", "models", *CORE, "analysis", "report", "cli"),
 )
 
 

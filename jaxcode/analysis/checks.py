@@ -1,28 +1,20 @@
 """Predictive checks: one summary, applied alike to the responses and to simulations of them."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from jaxcode.analysis.conditions import binned, condition_labels
+from jaxcode.analysis.summaries import Check, Summary
+from jaxcode.analysis.times import time_summaries
 from jaxcode.data.options import difference
+from jaxcode.data.timing import choices_in
 from jaxcode.data.trials import Trials
 from jaxcode.results.predicting import bind
 from jaxcode.results.result import Result
 
 MATCH = 1 - 1e-9
-
-
-class Check(NamedTuple):
-    """The mean of `value` over the trials that share a `series` and an `x`."""
-
-    name: str
-    axis: str
-    x: np.ndarray
-    value: Callable[[np.ndarray], np.ndarray] = lambda responses: responses
-    series: np.ndarray | str = ""
 
 
 def predictive_checks(result: Result, count: int = 100, seed: int = 0) -> pd.DataFrame:
@@ -53,31 +45,37 @@ def _summaries(
     trials: Trials, simulated: Iterable[np.ndarray], conditions: np.ndarray
 ) -> pd.DataFrame:
     """Each simulation is summarised as it comes, so memory does not grow with their number."""
-    checks = list(CHECKS.get(trials.layout.task, _custom)(trials))
-    tables, rows = [], []
-    for check in checks:
-        labels = pd.Series(conditions + ", " + check.series).str.strip(", ")
-        groups = pd.DataFrame({"condition": labels, "x": check.x}).groupby(["condition", "x"])
-        rows.append(groups.ngroup().to_numpy())
-        tables.append(
-            groups.size().reset_index(name="trials").assign(check=check.name, axis=check.axis)
-        )
-    table = pd.concat(tables, ignore_index=True)
-    del table["trials"]
-    counts = np.concatenate([np.bincount(group, trials.weight) for group in rows])
+    checks = CHECKS.get(trials.layout.task, _custom)(trials)
+    if trials.layout.rt:
+        summaries = list(_with_times(trials, conditions, next(checks)))
+    else:
+        summaries = [check.summary(conditions, trials.weight) for check in checks]
 
-    def means(responses: np.ndarray) -> np.ndarray:
-        pairs = zip(checks, rows, strict=True)
-        sums = np.concatenate(
-            [np.bincount(g, c.value(responses) * trials.weight) for c, g in pairs]
-        )
-        return sums / counts
+    def values(responses: np.ndarray) -> np.ndarray:
+        return np.concatenate([summary.of(responses) for summary in summaries])
 
-    summaries = np.array(list(map(means, simulated)))
-    lower, upper = np.quantile(summaries, [0.025, 0.975], axis=0)
-    return table.assign(
-        observed=means(trials.response), predicted=summaries.mean(0), lower=lower, upper=upper
+    replicas = pd.DataFrame(map(values, simulated))
+    lower, upper = replicas.quantile([0.025, 0.975]).to_numpy()
+    table = pd.concat([summary.points for summary in summaries], ignore_index=True).assign(
+        observed=values(trials.response), predicted=replicas.mean(), lower=lower, upper=upper
     )
+    return table.dropna(subset="observed", ignore_index=True)
+
+
+def _with_times(trials: Trials, conditions: np.ndarray, choices: Check) -> Iterator[Summary]:
+    yield choices._replace(value=choices_in).summary(conditions, trials.weight)
+    yield from time_summaries(trials, conditions, *_evidence(trials))
+
+
+def _evidence(trials: Trials) -> tuple[np.ndarray, str]:
+    """For the first answer, and its name. Of a custom task, that is the first input."""
+    if trials.layout.task != "comparison":
+        name, values = next(iter(trials.inputs.items()))
+        return np.atleast_2d(values).mean(0), name
+    inputs, axis = dict(trials.inputs), "difference of the averages"
+    if trials.layout.scale == "log" and trials.layout.criterion is None:
+        inputs["items"], axis = np.log(inputs["items"]), "log ratio of the options"
+    return difference(inputs, period=trials.layout.period), axis
 
 
 def _times(trials: Trials) -> np.ndarray | str:
@@ -90,12 +88,8 @@ def _labelled(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def _comparison(trials: Trials) -> Iterator[Check]:
-    inputs, axis = dict(trials.inputs), "difference of the averages"
-    if trials.layout.scale == "log" and trials.layout.criterion is None:
-        inputs["items"], axis = np.log(inputs["items"]), "log ratio of the options"
-    yield Check(
-        "P(first option)", axis, binned(difference(inputs, period=trials.layout.period), 15)
-    )
+    evidence, axis = _evidence(trials)
+    yield Check("P(first option)", axis, binned(evidence, 15))
 
 
 def _estimation(trials: Trials) -> Iterator[Check]:
@@ -142,8 +136,8 @@ def _trace(trials: Trials) -> Iterator[Check]:
 
 
 def _custom(trials: Trials) -> Iterator[Check]:
-    name, values = next(iter(trials.inputs.items()))
-    x = binned(np.atleast_2d(values).mean(0), 12)
+    evidence, name = _evidence(trials)
+    x = binned(evidence, 12)
     if not trials.layout.parts:
         yield Check("mean response", name, x)
         return

@@ -20,12 +20,12 @@ CLOSE_CALLS = (5 / 90, 15 / 90)
 
 
 def _choices(result: Result) -> pd.DataFrame:
-    trials = result.trials.one_by_one
+    trials = result.trials.answered
     return pd.DataFrame(
         {
             "condition": condition_labels(result, trials),
             "difference": true_differences(result.task, trials),
-            "observed": trials.response,
+            "observed": trials.choices,
             "predicted": predict(result, trials)["predicted"],
         }
     )
@@ -69,7 +69,7 @@ def decision_weights(result: Result, bins: int = 12) -> pd.DataFrame:
     Example:
         >>> weights = jc.analysis.decision_weights(fit)
     """
-    trials, choices = result.trials.one_by_one, _choices(result)
+    trials, choices = result.trials.answered, _choices(result)
     side, sizes = trials.inputs["side"], [(trials.inputs["side"] == s).sum(0) for s in (1, -1)]
     place, trial = np.nonzero(side > 0)
     frame = choices.assign(ideal=(np.sign(choices.pop("difference")) + 1) / 2).iloc[trial]
@@ -107,16 +107,16 @@ def performance_ratios(result: Result) -> pd.DataFrame:
     Example:
         >>> ratios = jc.analysis.performance_ratios(fit)
     """
-    trials = result.trials.one_by_one
+    trials = result.trials.answered
     labels, tasks, _ = zip(*conditions_of(result, trials), strict=True)
     gap, label_of_trial = true_differences(result.task, trials), condition_labels(result, trials)
     bound, rows = BoundModel(result.task, trials.grouped_by()), []
     values = [BoundModel(task, bound.trials).coefficients.own_values({}) for task in tasks]
-    means = [mean for mean, _ in bound.predictions(np.array(values))]
+    means = [mean.reshape(len(trials), -1)[:, 0] for mean, _ in bound.predictions(np.array(values))]
     for condition in labels:
         own = label_of_trial == condition
         names = ["subjects", *(f"{label} encoding".strip() for label in labels)]
-        for name, first in zip(names, [trials.response, *means], strict=True):
+        for name, first in zip(names, [trials.choices, *means], strict=True):
             rows.append((condition, name, *performance_ratio(first[own], gap[own])))
     return pd.DataFrame(rows, columns=["condition", "chooser", "ratio", "sd"])
 
@@ -134,7 +134,7 @@ def magnitude_effect(result: Result, bins: int = 6) -> pd.DataFrame:
     Example:
         >>> effect = jc.analysis.magnitude_effect(fit)
     """
-    trials, choices = result.trials.one_by_one, _choices(result)
+    trials, choices = result.trials.answered, _choices(result)
     shown, gap = trials.inputs["side"] != 0, choices.pop("difference")
     for column in ("observed", "predicted"):
         choices[column] = np.where(gap > 0, choices[column], 1 - choices[column])

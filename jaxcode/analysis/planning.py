@@ -118,7 +118,8 @@ def identifiability(
     """
     trials = trials_of(source, trials)
     if not isinstance(source, Result):
-        source = dataclasses.replace(model := as_model(source), fitted=model.at_values(trials))
+        model = as_model(source, trials)
+        source = dataclasses.replace(model, fitted=model.at_values(trials))
     pooled, estimates = bind_typical(source, trials, by, formulas)
     subjects = dataclasses.replace(pooled, per_subject=True, merge=False)
     group = pooled.coefficients

@@ -38,10 +38,11 @@ class Function(eqx.Module):
     def __call__(self, estimates: Float[Array, " coefficient"]) -> Float[Array, " point"]:
         if self.output not in OF_TRIALS:
             return self.model.by_cell(self._of_task, estimates).ravel()
-        means = self.model.means(estimates).ravel()
+        means = self.model.means(estimates)
         if (stakes := self.stakes) is None:
-            return means
-        return (jnp.where(stakes > 0, means, 1 - means) @ abs(stakes) / abs(stakes).sum())[None]
+            return means.ravel()
+        first = means[:, 0]
+        return (jnp.where(stakes > 0, first, 1 - first) @ abs(stakes) / abs(stakes).sum())[None]
 
     def _of_task(self, task: AbstractTask) -> Array:
         if callable(self.output):

@@ -84,7 +84,7 @@ def _candidate(source: Source, trials: Trials, by: By, formulas: Formulas) -> _C
         if set(read) != set(trials.inputs) or untimed:
             raise InputError(f"'{source.label}' was fitted to trials that were read differently.")
     else:
-        model = as_model(source).with_default_orders(trials)
+        model = as_model(source, trials).with_default_orders(trials)
         source = dataclasses.replace(model, fitted=model.at_values(trials))
     bound, truth = bind_typical(source, trials, by, formulas)
     return _Candidate(model, bound.task, trials, bound.predictors, truth)

@@ -40,7 +40,11 @@ class Settings:
     decision_noise: bool | None = None
     """Fit noise that is added at the decision."""
     lapse: Annotated[bool | None, Parameter(negative="--no-lapse")] = None
-    """Fit a rate of guesses. Default: on for estimation and search."""
+    """Fit a rate of guesses. Default: on for estimation, search and response times."""
+    bound: Literal["constant", "collapsing"] | None = None
+    """With --rt: where the evidence stops. Default: constant."""
+    clock: Literal["linear", "power", "saturating"] | None = None
+    """With --rt: how precision grows while the subject decides. Default: linear."""
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -165,6 +165,11 @@ def _common_trials(results: Mapping[str, Result]) -> Trials:
         raise InputError("Compare fits with fits, or posteriors with posteriors.")
     (first, trials), *others = ((label, result.trials) for label, result in results.items())
     for label, other in others:
+        if bool(trials.layout.rt) != bool(other.layout.rt):
+            raise InputError(
+                f"Only one of '{first}' and '{label}' was fitted to response times, so their "
+                "likelihoods cannot be compared. Give --rt to both, or to neither."
+            )
         mine, theirs = (
             [
                 t.response,
@@ -173,6 +178,7 @@ def _common_trials(results: Mapping[str, Result]) -> Trials:
                 t.stimuli,
                 t.layout.resolution or 0,
                 t.layout.ends or 0,
+                t.layout.deadline or 0,
                 t.inputs.get("side"),
             ]
             for t in (trials, other)

@@ -81,7 +81,7 @@ def cross_validate(
     Example:
         >>> score = jc.cross_validate(fit.model, trials, "prior").score
     """
-    model, fold = as_model(model), assign_folds(trials, folds, hold_out)
+    model, fold = as_model(model, trials), assign_folds(trials, folds, hold_out)
     predictors = predictors_for(model, trials, by, formulas)
     fitter = Fitter(trials, predictors, False, priors, STARTS, seed)
     if not (per_subject := per_subject and hold_out == "trials" and len(trials.subjects) > 1):

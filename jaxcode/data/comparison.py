@@ -73,9 +73,7 @@ def _labelled_items(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarra
     for label, item in zip(labels, items, strict=True):
         table.refuse(label, (table.codes(label) == "") & ~np.isnan(item), "labels an item blank")
         # The label of a blank item may be padding too.
-        table = table.with_cells(
-            table.cells.assign(**{label: table.cells[label].mask(np.isnan(item), "")})
-        )
+        table = table.blanked(label, np.isnan(item))
     is_first, _ = read_either(table, labels, layout.first_label, "--first-label")
     return items, np.where(is_first, 1.0, -1.0)
 
@@ -91,7 +89,7 @@ def _choices(table: Table, layout: Layout) -> tuple[np.ndarray, tuple[str, ...]]
     named = (codes == code_of(names[0])) | (codes == code_of(names[-1]))
     if by_name and named.any():
         reason = f"is neither of {listing(names)}; if it marks a missed trial, use --missing"
-        table.refuse(column, ~named, reason)
+        table.refuse(column, ~named & (codes != ""), reason)
         return (codes == code_of(names[0])) * 1.0, names[::-1]
     is_first, other = read_either(table, [column], layout.first, "--first", layout.declared)
     return is_first[0] * 1.0, (other, str(layout.first))

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from jaxcode.data.columns import Reading
+from jaxcode.data.columns import Reading, read_either
 from jaxcode.data.layout import Layout
 from jaxcode.data.stimuli import refuse_codes, refuse_far, without_codes
 from jaxcode.data.table import Table
@@ -20,13 +20,18 @@ def read(table: Table, layout: Layout) -> Reading:
         values += list(own := without_codes(table, [column], layout))
         refuse_far(table, [column], own, layout)
     response = np.zeros((len(layout.responses), len(table)))
-    if table.find(layout.response) and not layout.out_of:
+    first = layout.first or "1"
+    codes = ("1" if first == "0" else "0", first) if layout.rt else ()
+    if (column := table.find(layout.response)) and layout.rt:
+        response, other = read_either(table, [column], first, "--first", layout.declared)
+        response, codes = response * 1.0, (other, first)
+    elif column and not layout.out_of:
         columns = [table.column(name, "--parts") for name in layout.responses]
         response = np.stack([read_measurements(table, column, layout) for column in columns])
     response = response.T if layout.parts else response[0]
     inputs = dict(zip(layout.inputs, values, strict=True))
     return Reading(
-        inputs, response, layout, np.isnan(np.sum(values, axis=0)), "with a missing input"
+        inputs, response, layout, np.isnan(np.sum(values, axis=0)), "with a missing input", codes
     )
 
 

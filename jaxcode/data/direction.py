@@ -29,6 +29,7 @@ def against(
         evidence = np.where(inputs["shown"], inputs["similarity"], -1).max(0)
     else:
         return np.zeros(group.max() + 1)
+    evidence = np.where(np.isnan(response), np.nan, evidence)
     answer = np.where(np.isnan(evidence), np.nan, 2 * response - 1)
     parts = pd.DataFrame({"evidence": evidence, "answer": answer, "both": evidence * answer})
     count = pd.Series(weight * ~np.isnan(answer)).groupby(group).sum()

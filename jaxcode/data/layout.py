@@ -24,6 +24,10 @@ class Layout:
     """Custom: the other columns of a response that has several parts."""
     out_of: str | None = None
     """The column of trials in each row, whose response counts the 'first' answers among them."""
+    rt: str | None = None
+    """The column of response times, which are then fitted together with the choices."""
+    deadline: float | None = None
+    """The longest response time that was allowed. Missed trials are then scored as slower."""
     options: tuple[str, ...] = ("red", "green")
     """Each option's columns: the column of that name, or else that name followed by a number."""
     items: str | None = None
@@ -50,9 +54,9 @@ class Layout:
     """Estimation: the lowest and highest answer that the scale allowed, or -inf and inf for none.
     Default: where answers pile up."""
     time: str | None = None
-    """The column of exposures or deadlines, or of a trace's sample times."""
+    """The column of exposures, or of a trace's sample times."""
     time_unit: Literal["s", "ms"] | None = None
-    """The unit of those times. Default: seconds."""
+    """The unit of all times. Default: seconds."""
     target: str | None = None
     """Search: the target's angle or vector. Without it, the items are similarities."""
     present: str | None = None
@@ -88,7 +92,12 @@ class Layout:
 
     @property
     def responses(self) -> tuple[str, ...]:
-        return (self.response, *self.parts)
+        return (self.response, *([self.rt] if self.rt else self.parts))
+
+    @property
+    def second(self) -> float:
+        """In the times' unit."""
+        return 1000.0 if self.time_unit == "ms" else 1.0
 
     @property
     def declared(self) -> list[str]:
@@ -109,6 +118,12 @@ class Layout:
             raise InputError("--parts goes with --task custom, and not with --out-of.")
         if self.out_of and self.task not in ("comparison", "custom"):
             raise InputError("--out-of is for comparisons, and custom tasks that answer 0 or 1.")
+        if self.rt and (self.task not in ("comparison", "custom") or self.parts or self.out_of):
+            raise InputError(
+                "--rt is for comparisons and custom tasks with two answers, one trial a row."
+            )
+        if self.deadline is not None and not (self.rt and 0 < self.deadline < math.inf):
+            raise InputError("--deadline needs a number above 0, and --rt.")
         if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise InputError("--range needs a lower and then a higher finite number.")
         if self.ends and (self.period or not self.ends[0] < self.ends[1]):

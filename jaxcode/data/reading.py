@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcode.data import comparison, custom, direction, estimation, search
+from jaxcode.data import comparison, custom, direction, estimation, search, timing
 from jaxcode.data.columns import Reading, read_counts, read_subjects
 from jaxcode.data.layout import Layout
 from jaxcode.data.repeats import refuse_repeats
@@ -67,28 +67,23 @@ def read_trials(
         raise InputError(f"{table.source} has a header but no usable trial.")
     table = leave_out(table, ~wanted_rows(table, layout, "where" in options), FILTERED)
     if responses or (responses is None and table.find(layout.response)):
-        answers = table.codes(table.column(layout.response, "--response"), layout.declared)
-        missed = pd.Series(answers).isin(["", *map(code_of, layout.missing)]).to_numpy()
-        if layout.task == "search" and "none" not in map(
-            code_of, [*layout.declared, *layout.missing]
-        ):
-            column = table.column(layout.response, "--response")
-            reason = "may mean absent or missed; name it with --absent or with --missing"
-            table.refuse(column, (table.cells[column] == "none").to_numpy(), reason)
-        for name in layout.parts:
-            codes = pd.Series(table.codes(table.column(name, "--parts")))
-            missed = missed | codes.isin(["", *map(code_of, layout.missing)]).to_numpy()
-        if layout.out_of:
-            missed = missed | (table.codes(table.column(layout.out_of, "--out-of")) == "0")
-        table = leave_out(table, missed, MISSED)
+        missed, rt, late = _missed(table, layout)
+        table, rt, late = leave_out(table, missed, MISSED), rt[~missed], late[~missed]
+        reading = READERS[layout.task](
+            table.blanked(table.column(layout.response, ""), late), layout
+        )
     else:
-        table = table.with_cells(table.cells.drop(columns=table.find(layout.response) or []))
-    reading = READERS[layout.task](table, layout)
+        answers = [name for name in map(table.find, layout.responses) if name]
+        table = table.with_cells(table.cells.drop(columns=answers))
+        rt, late = np.full(len(table), timing.usual_time(layout)), np.zeros(len(table), bool)
+        reading = READERS[layout.task](table, layout)
     usable = leave_out(table, reading.unusable, reading.why_unusable)
     times = np.atleast_2d(reading.inputs.get("time", np.zeros(len(table))))
     untimed = np.isnan(times.sum(0))
     leave_out(usable, untimed[~reading.unusable], "with no time")
     response, out_of = read_counts(table, layout) if layout.out_of else (reading.response, None)
+    if layout.rt:
+        response = np.column_stack([np.where(late, timing.NO_ANSWER, response), rt])
     trials = Trials(
         table,
         reading.inputs,
@@ -109,6 +104,23 @@ def read_trials(
     return trials
 
 
+def _missed(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows to leave out, any response times, and the rows that ran past a deadline."""
+    column = table.column(layout.response, "--response")
+    missed = table.lacks_value(column, layout.missing, layout.declared)
+    if layout.rt:
+        times, late = timing.read_response_times(table, layout, ~missed)
+        return np.isnan(times), times, late
+    if layout.task == "search" and "none" not in map(code_of, [*layout.declared, *layout.missing]):
+        reason = "may mean absent or missed; name it with --absent or with --missing"
+        table.refuse(column, (table.cells[column] == "none").to_numpy(), reason)
+    for name in layout.parts:
+        missed = missed | table.lacks_value(table.column(name, "--parts"), layout.missing)
+    if layout.out_of:
+        missed = missed | (table.codes(table.column(layout.out_of, "--out-of")) == "0")
+    return missed, np.zeros(len(table)), np.zeros(len(table), bool)
+
+
 def _refuse_mixed_units(trials: Trials) -> None:
     times = np.abs(np.atleast_2d(trials.inputs["time"])).max(0)
     longest = pd.Series(times).groupby(trials.subject).max()
@@ -123,7 +135,7 @@ def _refuse_mixed_units(trials: Trials) -> None:
 def _refuse_reversed(trials: Trials) -> None:
     everyone, layout = np.zeros(len(trials), int), trials.layout
     if (
-        direction.against(trials.inputs, trials.response, trials.weight, layout, everyone)[0]
+        direction.against(trials.inputs, trials.choices, trials.weight, layout, everyone)[0]
         > direction.CLEARLY
     ):
         raise InputError(

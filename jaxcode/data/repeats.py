@@ -28,7 +28,7 @@ def refuse_repeats(trials: Trials) -> None:
                 "add a column that tells them apart"
             )
             trials.table.refuse(cells.columns[0], np.arange(len(trials)) == again[0], reason)
-    if np.ptp(trials.response) and not (trials.counted or trials.layout.parts):
+    if np.ptp(trials.response, axis=0).any() and not (trials.counted or trials.layout.parts):
         _refuse_items(trials)
 
 
@@ -61,7 +61,7 @@ def _refuse_items(trials: Trials) -> None:
             runs = np.cumsum(np.r_[True, trial[1:] != trial[:-1]])
             table.refuse(column, _items(trials, runs, LEAST_ROWS), reason)
             table.refuse(column, _items(trials, trial, MANY_ROWS), reason)
-    changes = np.flatnonzero(np.diff(trials.response)) + 1
+    changes = np.flatnonzero(np.diff(trials.response.reshape(len(trials), -1), axis=0).any(1)) + 1
     if len(changes) >= MANY_ROWS and (size := np.gcd.reduce(changes)) > 1:
         rows = _items(trials, np.arange(len(trials)) // size, MANY_ROWS)
         table.refuse(table.column(trials.layout.response, "--response"), rows, reason)
@@ -72,7 +72,7 @@ def _items(trials: Trials, group: Rows, least: int) -> Bool[np.ndarray, " row"]:
     _, first, inverse = np.unique(group, return_index=True, return_inverse=True)
     leader = first[inverse]
     later = leader != np.arange(len(trials))
-    kept = (trials.response == trials.response[leader])[later]
+    kept = (trials.response == trials.response[leader]).reshape(len(trials), -1).all(1)[later]
     if later.sum() < max(least, len(trials) / 3) or kept.mean() < 0.99:
         return np.zeros(len(trials), bool)
     return later & ((trials.kind != trials.kind[leader])[later].mean() > 0.5)

@@ -129,6 +129,16 @@ class Table:
         codes = ["" if text.casefold() in blanks else code_of(text) for text in distinct]
         return np.array(codes, object)[positions]
 
+    def lacks_value(
+        self, column: str, missing: Collection[str], declared: Collection[str] = ()
+    ) -> Bool[np.ndarray, " row"]:
+        """Where a cell is blank, or holds a code of --missing."""
+        codes = pd.Series(self.codes(column, declared))
+        return codes.isin(["", *map(code_of, missing)]).to_numpy()
+
+    def blanked(self, column: str, rows: Bool[np.ndarray, " row"]) -> "Table":
+        return self.with_cells(self.cells.assign(**{column: self.cells[column].mask(rows, "")}))
+
     def labels(self, column: str) -> Shaped[np.ndarray, " row"]:
         """The names of subjects or conditions, as written."""
         positions, distinct = pd.factorize(self.cells[column])

@@ -17,6 +17,7 @@ from jaxcode.data.search import answers_of
 from jaxcode.data.sources import refuse_unnamed_subjects
 from jaxcode.data.space import Space
 from jaxcode.data.table import Table, natural_order
+from jaxcode.data.timing import NO_ANSWER, Timing, choices_in, timing_of
 from jaxcode.errors import InputError, listing
 
 
@@ -26,7 +27,8 @@ class Trials:
 
     `left_out` counts the rows that were not used, by subject and reason. Trials that agree on
     the `groups` columns are reported together, even by a model that is not split. A row of
-    counts stands for `out_of` trials, and its response is their share of 'first' answers.
+    counts stands for `out_of` trials, and its response is their share of 'first' answers. With
+    response times, a response is the choice and its time.
     """
 
     table: Table
@@ -74,6 +76,15 @@ class Trials:
         return self.out_of is not None
 
     @property
+    def timing(self) -> Timing | None:
+        return timing_of(self.response, self.layout) if self.layout.rt else None
+
+    @property
+    def choices(self) -> Float[np.ndarray, "trial *part"]:
+        """The responses without their times, and NaN where a deadline cut a trial short."""
+        return choices_in(self.response) if self.layout.rt else self.response
+
+    @property
     def weight(self) -> Float[np.ndarray, " trial"]:
         return np.ones(len(self)) if self.out_of is None else self.out_of
 
@@ -90,6 +101,11 @@ class Trials:
         rows = np.repeat(np.arange(len(self)), self.weight.astype(int))
         firsts = np.arange(len(rows)) - np.searchsorted(rows, rows) < self.outcomes[1][0, rows]
         return dataclasses.replace(self[rows], response=firsts * 1.0, out_of=None)
+
+    @functools.cached_property
+    def answered(self) -> "Trials":
+        """One by one, without those that a deadline cut short."""
+        return self[~np.isnan(self.choices)] if self.layout.deadline else self.one_by_one
 
     @property
     def outcomes(
@@ -108,6 +124,8 @@ class Trials:
         text = f"{self.n_trials:,} {origin} of {people}{rows} from {self.table.source}"
         if self.layout.range:
             text += ", on a stimulus space from {:.4g} to {:.4g}".format(*self.layout.range)
+        if self.layout.deadline:
+            text += f", of which {np.isnan(self.choices).sum():,} have no answer by the deadline"
         counts = self.dropped.groupby("reason", sort=False)["trials"].sum()
         left_out = "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
         unread = f" Not read: {listing(self.table.unread)}." * bool(self.table.unread)
@@ -136,6 +154,7 @@ class Trials:
             "times": times.tolist(),
             "time_unit": layout.time_unit or "s",
             **bins.settings(self.inputs, self.response, self.subject_index, layout),
+            "timing": self.timing,
             "answers": answers_of(layout),
             "dimensions": layout.dimensions or (2 if layout.period else 3),
             "response_scale": [
@@ -181,7 +200,7 @@ class Trials:
         return [
             f"{share:.0%} of the trials are missing a response, and were left out. If the hard "
             "ones were missed most, as under a deadline, the fit underestimates the noise and "
-            "overestimates precision."
+            "overestimates precision. With --rt and --deadline, they are scored."
         ]
 
     @functools.cached_property
@@ -231,7 +250,7 @@ class Trials:
     def require_one_direction(self) -> None:
         """Refuse to pool subjects of whom some have their response codes the wrong way round."""
         below = direction.against(
-            self.inputs, self.response, self.weight, self.layout, self.subject_index
+            self.inputs, self.choices, self.weight, self.layout, self.subject_index
         )
         # Among many subjects who guess, some are below chance by luck.
         clearly = np.sqrt(direction.CLEARLY**2 + 2 * np.log(len(below)))
@@ -264,9 +283,13 @@ class Trials:
     def with_response(self, response: Float[np.ndarray, " trial"]) -> "Trials":
         """The same trials with simulated responses, in the arrays and in the table."""
         values = np.round(response * self.weight).astype(int) if self.counted else response
-        text = np.array(self.codes)[values.astype(int)] if self.codes else values.astype(str)
+        text = values.astype(str).reshape(len(self), -1).astype(object)
+        if self.codes:
+            answers = values.reshape(len(self), -1)[:, 0].astype(int)
+            text[:, 0] = np.array(self.codes)[answers]
+            text[answers == NO_ANSWER] = ""
         columns = [self.table.find(name) or name for name in self.layout.responses]
-        cells = dict(zip(columns, text.reshape(len(self), -1).T, strict=True))
+        cells = dict(zip(columns, text.astype(str).T, strict=True))
         table = self.table.with_cells(self.table.cells.assign(**cells))
         return dataclasses.replace(self, table=table, response=response, simulated=True)
 

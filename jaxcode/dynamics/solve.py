@@ -31,13 +31,22 @@ class Dynamics(eqx.Module):
 
     def solve(self, time: ByTrial, display: Display | None = None) -> Solution:
         """Each trial's state at its own time."""
-        if isinstance(self.law, AbstractExplicitLaw):
-            state, status = self.law.state(time), jnp.array(Status.SOLVED, jnp.int32)
-        else:
-            state, status = _differentiable(self, time, display)
+        state, status = self._states(time, display)
         precision, spread = self.law.precision(time, state), self.spread_of(display)
         tracked = self.law.tracked_spread(state, self.law.initial_spread(spread, time))
         return Solution(precision, spread(precision, time) if tracked is None else tracked, status)
+
+    def growth(self, time: ByTrial) -> tuple[ByTrial, ByTrial, Int[Array, ""]]:
+        """With no display: the precision gained by each time, its rate there, and the status."""
+        (state, status), zero = self._states(time, None), jnp.zeros_like(time)
+        velocity = self.law.velocity(time, state, self.spread_of(None), zero) + zero
+        precision, rate = jax.jvp(self.law.precision, (time, state), (1 + zero, velocity))
+        return precision - self.law.precision(zero, zero), rate, status
+
+    def _states(self, time: ByTrial, display: Display | None) -> tuple[ByTrial, Int[Array, ""]]:
+        if isinstance(self.law, AbstractExplicitLaw):
+            return self.law.state(time), jnp.array(Status.SOLVED, jnp.int32)
+        return _differentiable(self, time, display)
 
     def spread_of(self, display: Display | None) -> Spread:
         if self.beliefs is None or display is None:

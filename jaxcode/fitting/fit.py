@@ -57,7 +57,7 @@ def fit(
         >>> list(fit.parameters["term"])
         ['Intercept', 'prior[uniform]', 'prior[upward]']
     """
-    model = as_model(model)
+    model = as_model(model, trials)
     predictors = predictors_for(model, trials, by, formulas)
     fitter = Fitter(
         trials, predictors, per_subject, priors, starts, seed, Optimiser(optimiser, max_steps)

@@ -60,8 +60,7 @@ class BoundModel:
 
     @functools.cached_property
     def _grouping(self) -> Grouping:
-        self.task.check(self.trials)
-        return choose_grouping(self.task, self.trials, self.coefficients)
+        return choose_grouping(self.task.ready_for(self.trials), self.trials, self.coefficients)
 
     @functools.cached_property
     def blocks(self) -> Blocks:
@@ -79,7 +78,7 @@ class BoundModel:
 
     @property
     def interpolates(self) -> bool:
-        return self._grouping.task is not self.task
+        return self._grouping.interpolates
 
     def with_task(self, task: AbstractTask, **changes: bool) -> Self:
         """The same coefficients, for the task at another resolution."""

@@ -29,11 +29,12 @@ class Grouping(NamedTuple):
     trial_by_trial: bool
     group: Int[np.ndarray, " trial"]
     rank: Int[np.ndarray, " trial"]
+    interpolates: bool = False
 
 
 def choose_grouping(task: AbstractTask, trials: Trials, coefficients: Coefficients) -> Grouping:
     def cost(grouping: Grouping) -> float:
-        reluctance = RELUCTANCE if grouping.task is not task or grouping.trial_by_trial else 1
+        reluctance = RELUCTANCE if grouping.interpolates or grouping.trial_by_trial else 1
         return reluctance * block_size(np.bincount(grouping.group), grouping.batching)[1]
 
     return min(_groupings(task, trials, coefficients), key=cost)
@@ -55,15 +56,23 @@ def _groupings(
         for effect, varies in zip(effects, by_trial, strict=True):
             (gradual if varies else shared).append(effect.matrix.T)
         return Grouping(
-            variant, variant.batching, by_trial, False, _ranks(shared), _ranks([cell, *gradual])
+            variant,
+            variant.whole_batching,
+            by_trial,
+            False,
+            _ranks(shared),
+            _ranks([cell, *gradual]),
         )
 
     yield (exact := grouped(task))
     if exact.group.max() == cell.max():
         return
     if variant := task.interpolated(trials, coefficients.options_differ):
-        yield grouped(variant)
-    yield Grouping(task, task.batching.trial_by_trial(), [True] * len(effects), True, cell, cell)
+        yield grouped(variant)._replace(interpolates=True)
+    # Work that depends only on values that a cell shares is then still done once a block.
+    first = np.unique(cell, return_index=True)[1][cell]
+    by_trial = [bool((effect.matrix != effect.matrix[first]).any()) for effect in effects]
+    yield Grouping(task, task.whole_batching.trial_by_trial(), by_trial, True, cell, cell)
 
 
 def _ranks(arrays: Sequence[np.ndarray]) -> Int[np.ndarray, " trial"]:

@@ -137,7 +137,10 @@ class LinkedTask(eqx.Module):
 
         if not self.trial_by_trial:
             return respond(inputs, given)
-        return jax.tree.map(lambda x: x[:, 0], jax.vmap(respond)(inputs, given[:, None]))
+        axes: PyTree = [0 if design.ndim > 1 else None for design in inputs.designs]
+        return jax.tree.map(
+            lambda x: x[:, 0], jax.vmap(respond, (Inputs(0, axes), 0))(inputs, given[:, None])
+        )
 
     def pointwise(
         self, estimates: Entries, inputs: Inputs, response: Float[Array, "trial *part"]

@@ -2,6 +2,9 @@
 
 from typing import TypedDict, Unpack
 
+from jaxcode.data.timing import Timing
+from jaxcode.diffusion.part import named_diffusion
+from jaxcode.dynamics.laws import AbstractLaw
 from jaxcode.models.model import Order, named
 from jaxcode.observers.small_noise import (
     MOST_NODES,
@@ -19,12 +22,15 @@ TRANSFORM_ORDER = Order(range(2, MOST_NODES + 1), default=4)
 
 
 class DecisionSettings(TypedDict, total=False):
-    """All are off by default."""
+    """All are off by default. With a `timing`, a `bound` or a `clock`, times are fitted too."""
 
     sums: bool
     bias: bool
     decision_noise: bool
     lapse: bool
+    timing: Timing | None
+    bound: str
+    clock: str | AbstractLaw
 
 
 class Settings(DecisionSettings, total=False):
@@ -34,11 +40,20 @@ class Settings(DecisionSettings, total=False):
 
 def decision(range: Range, settings: DecisionSettings) -> Decision:
     scale = (range[1] - range[0]) / 10
+    diffusion, timing = None, settings.get("timing")
+    if timing or "bound" in settings or "clock" in settings:
+        diffusion = named_diffusion(
+            Timing(*timing or ()),
+            settings.get("bound", "constant"),
+            settings.get("clock", "linear"),
+            settings.get("lapse", True),
+        )
     return Decision(
         bias=real("bias", 0.0, scale) if settings.get("bias") else None,
         noise=positive("decision_noise", scale / 2) if settings.get("decision_noise") else None,
-        lapse=lapse_rate() if settings.get("lapse") else None,
+        lapse=lapse_rate() if settings.get("lapse") and not diffusion else None,
         sums=settings.get("sums", False),
+        diffusion=diffusion,
     )
 
 
@@ -66,7 +81,8 @@ def constant(range: Range, **settings: Unpack[Settings]) -> Comparison:
 
     Args:
         range: The lowest and the highest stimulus.
-        settings: `sums`, `bias`, `decision_noise` and `lapse`, all off by default.
+        settings: `sums`, `bias`, `decision_noise` and `lapse`, all off by default. For response
+            times, `bound` and `clock`.
 
     Returns:
         A `Model` of comparisons.

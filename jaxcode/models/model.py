@@ -12,7 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from jaxcode.data.trials import Trials
+from jaxcode.data.trials import Trials, require_trials
 from jaxcode.errors import InputError, TooFlexibleError, listing
 from jaxcode.parameters import edit, parameters_of
 from jaxcode.tasks.task import AbstractTask
@@ -232,13 +232,19 @@ class Model:
         return f"Model '{self.name}'{chosen}\n{self.parameters.to_string(index=False)}"
 
 
-def as_model(model: Model | AbstractTask) -> Model:
+def as_model(model: Model | AbstractTask, trials: Trials | None = None) -> Model:
+    """A named model that was built without any trials takes the response times of these."""
     if not isinstance(model, Model | AbstractTask):
         raise InputError(
             f"A model is needed here, not a {type(model).__name__}. Build one with "
             "models.for_trials(name, trials)."
         )
-    return model if isinstance(model, Model) else Model(model)
+    if isinstance(model, AbstractTask):
+        return Model(model)
+    timing = trials is not None and require_trials(trials).timing
+    open_to_it = timing and model.is_as_built and "timing" in RECIPES[model.name].settings
+    untimed = model.fitted is None and not model.settings.get("timing")
+    return model.rebuild(timing=timing) if open_to_it and untimed else model
 
 
 def describe_prior(prior: dist.Distribution) -> str:

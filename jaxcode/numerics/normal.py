@@ -102,6 +102,22 @@ def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     return value, slope * tangents[0]
 
 
+@jax.custom_jvp
+def inverse_log_ndtr(log_prob: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The z with this log Φ(z), for probabilities up to a half."""
+    z = -jnp.sqrt(jnp.maximum(-2 * log_prob - 1.8, 0))
+    # log Φ is concave, so Newton's steps close in from any start.
+    return jax.lax.fori_loop(0, 5, lambda _, z: z + _newton_step(z, log_prob), z)
+
+
+def _newton_step(z: Array, log_prob: Array) -> Array:
+    value, slope = _log_cdf_and_slope(z)
+    return (log_prob - value) / slope
+
+
+inverse_log_ndtr.defjvps(lambda tangent, z, _: tangent / _log_cdf_and_slope(z)[1])
+
+
 def log_mixed_mass(log_weights: Parts, low: Parts, high: Parts) -> Float[Array, "..."]:
     """log Σ weight · (Φ(high) - Φ(low)) over the last axis, however far out the bounds lie."""
     # Mirrored into the lower tail, no digits cancel.

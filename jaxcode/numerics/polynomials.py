@@ -80,3 +80,12 @@ def interpolation(
     from_values = np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1))
     terms = jnp.stack(chebyshev_terms((points - middle) / reach, count), axis=1)
     return middle + reach * nodes, terms @ from_values
+
+
+def between_nodes(table: Float[Array, "*row node"], place: Array, row: ArrayLike = 0) -> Array:
+    """Values at fractional places in a row, from the cubic through the four nearest nodes."""
+    count, to_series = table.shape[-1], np.linalg.inv(np.vander(np.arange(4), increasing=True))
+    runs = jnp.stack([table[..., k : count - 3 + k] for k in range(4)], axis=-1)
+    first = jnp.clip(place.astype(jnp.int32) - 1, 0, count - 4)
+    series = (runs @ to_series.T).reshape(-1, 4)[first + (count - 3) * jnp.int32(row)]
+    return power_series(list(jnp.moveaxis(series, -1, 0)), place - first)

@@ -12,6 +12,8 @@ class Status(enum.IntEnum):
     SOLVED = 0
     OUT_OF_STEPS = 1
     SINGULAR = 2
+    CLOCK_FALLS = 3
+    CLOCK_STOPS = 4
 
     @property
     def message(self) -> str:
@@ -21,6 +23,9 @@ class Status(enum.IntEnum):
             "raise max_steps, or use a smaller beta or a larger tau",
             Status.SINGULAR: "the printed equation is singular, because beta·dV/dκ reaches 1; "
             "use the lagged form or a smaller beta",
+            Status.CLOCK_FALLS: "the clock's law falls, and a clock needs a precision that rises",
+            Status.CLOCK_STOPS: "the clock's law stops rising, so some trials would never end; "
+            "give --deadline, or --bound collapsing",
         }[self]
 
 

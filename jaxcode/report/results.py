@@ -33,7 +33,7 @@ from jaxcode.results.posterior import Posterior
 from jaxcode.results.result import Result
 from jaxcode.tasks.comparison import Comparison
 
-OVER_TIME = ("precision", "value")
+OVER_TIME = ("precision", "value", "bound", "clock")
 GOOD, ROUGH = 0.85, 0.5
 """The least shares of observed summaries that lie within the range of the simulated ones."""
 SLOPE_PRIORS = (
@@ -111,11 +111,13 @@ def plot_checks(checks: pd.DataFrame) -> Figure:
     Example:
         >>> figure = jc.report.plot_checks(jc.analysis.predictive_checks(fit))
     """
-    groups, colours = checks.groupby(["check", "axis"], sort=False), palette(checks["condition"])
-    figure, axes = panels([""] * groups.ngroups)
+    # Checks whose names differ only after a comma, as quantiles do, share a panel.
+    groups = checks.groupby([checks["check"].str.partition(",")[0], "axis"], sort=False)
+    (figure, axes), colours = panels([""] * groups.ngroups), palette(checks["condition"])
     for own, ((name, axis), table) in zip(axes, groups, strict=False):
-        lines(own, table, "x", "predicted", colours=colours, band=True)
-        lines(own, table, "x", "observed", colours=colours, **DOTS)
+        for _, rows in table.groupby("check"):
+            lines(own, rows, "x", "predicted", colours=colours, band=True)
+            lines(own, rows, "x", "observed", colours=colours, **DOTS)
         own.set(xlabel=axis, ylabel=name)
         if axis == "set size":
             own.set_xticks(table["x"].unique()[:12])
@@ -247,6 +249,8 @@ def result_page(
 
 def _checks(name: str, title: str, checks: pd.DataFrame) -> Section:
     text = "Bands hold 95% of the same summary in 100 simulations of these trials."
+    if checks["check"].str.endswith("quantile").any():
+        text += " From the bottom up, times are the 10, 30, 50, 70 and 90% quantiles."
     accuracy = checks.query("check == 'accuracy' and axis == 'set size'")
     shown = accuracy.rename(columns={"x": "set_size"}).drop(columns=["check", "axis"])
     return Section(name, title, text, plot_checks(checks), shown if len(shown) else None, checks)
@@ -276,7 +280,8 @@ def _estimates(result: Result) -> Iterator[Section]:
             text += " Low histograms show where the stimuli lie."
         if any(each.numbers for each in result.predictors.formulas.values()):
             text += " A formula is at its mean over each condition's trials."
-        if result.trials.layout.time is None and result.curves["curve"].isin(OVER_TIME).any():
+        layout = result.trials.layout
+        if not (layout.time or layout.rt) and result.curves["curve"].isin(OVER_TIME).any():
             text += " With no times in the data, only the end of a time course is measured."
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
 

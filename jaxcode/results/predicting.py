@@ -38,7 +38,7 @@ def bind(
         # A fit has checked its grid, but not an interpolation that only these trials need.
         checked = trials is source.trials or not bound.interpolates
         return bound if checked else _fine_enough(bound, estimates[0]), estimates
-    model = as_model(source)
+    model = as_model(source, trials)
     predictors = predictors_for(model, trials, by, formulas)
     predictors.refuse_bars("Simulate from sample_prior, or from a posterior")
     if parameters is None:
@@ -96,7 +96,7 @@ def predict(
 
     Returns:
         A row for each trial, with `predicted` and `log_likelihood`. A response of several parts
-        has a column `predicted_NAME` for each.
+        has a column `predicted_NAME` for each. With response times there is also `predicted_rt`.
 
     Example:
         >>> trials = jc.analysis.averaging_experiment(subjects=2)
@@ -112,6 +112,7 @@ def predict(
             yield mean
 
     columns = [f"predicted_{name}" for name in layout.responses] if layout.parts else ["predicted"]
+    columns += ["predicted_rt"] * bool(layout.rt)
     table = pd.DataFrame(bound.task.average(means()), columns=columns)
     return table.assign(log_likelihood=total - np.log(len(estimates)))
 

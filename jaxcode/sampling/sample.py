@@ -75,7 +75,7 @@ def sample(
     """
     if chains < 1 or draws < 10 or not 0 < target_accept < 1:
         raise InputError("Sampling needs a chain, ten draws, and a target_accept between 0 and 1.")
-    model, max_draws = as_model(model), max(draws, max_draws)
+    model, max_draws = as_model(model, trials), max(draws, max_draws)
     fitter = _fitter(model, trials, by, formulas, seed)
     trials.require_one_direction()
     with working("Finding a start"):
@@ -227,8 +227,8 @@ def _unfitted(
     shared: Sequence[str],
     spread_prior: dist.Distribution | None,
 ) -> HierarchicalModel:
-    fitter = _fitter(as_model(model), trials, by, formulas, 0)
-    return _hierarchical(fitter, as_model(model).with_default_orders(trials), shared, spread_prior)
+    fitter = _fitter(model := as_model(model, trials), trials, by, formulas, 0)
+    return _hierarchical(fitter, model.with_default_orders(trials), shared, spread_prior)
 
 
 def _fitter(model: Model, trials: Trials, by: By, formulas: Formulas, seed: int) -> Fitter:

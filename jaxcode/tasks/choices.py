@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcode.numerics.mixtures import with_lapse
-from jaxcode.numerics.normal import log_ndtr
+from jaxcode.numerics.normal import inverse_log_ndtr, log_ndtr
 
 ByTrial = Float[Array, " trial"]
 
@@ -41,6 +41,13 @@ class Probit(AbstractBinary):
 
 class Binary(AbstractBinary):
     log_probs: Float[Array, "2 trial"]
+
+    @property
+    def z(self) -> ByTrial:
+        """Φ⁻¹ of the first option's probability, from the smaller tail, which keeps its digits."""
+        second, first = self.log_probs
+        z = inverse_log_ndtr(jnp.where(first < second, first, second))
+        return jnp.where(first < second, z, -z)
 
     def attended(self, first: Array | float) -> ByTrial:
         return jnp.where(first == 1, self.log_probs[1], self.log_probs[0])

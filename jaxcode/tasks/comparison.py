@@ -7,10 +7,11 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
+from jaxcode.diffusion.part import Diffusion
 from jaxcode.errors import InputError
 from jaxcode.numerics import polynomials
 from jaxcode.numerics.normal import inverse_sqrt
@@ -22,8 +23,8 @@ from jaxcode.observers.small_noise import (
     standardise,
 )
 from jaxcode.parameters import Parameter, value_of
-from jaxcode.tasks.choices import Probit
-from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
+from jaxcode.tasks.choices import Binary, Probit
+from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves, Responses
 
 
 class Decision(eqx.Module):
@@ -33,6 +34,7 @@ class Decision(eqx.Module):
     noise: Parameter | None = None
     lapse: Parameter | None = None
     sums: bool = eqx.field(static=True, default=False)
+    diffusion: Diffusion | None = None
 
     def choose(self, mean: Float[Array, " trial"], variance: Float[Array, " trial"]) -> Probit:
         if self.bias is not None:
@@ -40,6 +42,13 @@ class Decision(eqx.Module):
         if self.noise is not None:
             variance = variance + self.noise.value**2
         return Probit(mean * inverse_sqrt(variance), lapse=value_of(self.lapse))
+
+    def answer(self, choices: Probit | Binary) -> tuple[Responses, ArrayLike]:
+        """With a diffusion, the choices' z is its drift."""
+        return (choices, Status.SOLVED) if self.diffusion is None else self.diffusion(choices.z)
+
+    def curves(self) -> Curves:
+        return {} if self.diffusion is None else self.diffusion.curves(CURVE_POINTS)
 
 
 class Comparison(AbstractTask):
@@ -55,7 +64,7 @@ class Comparison(AbstractTask):
 
     @property
     def smooth(self) -> bool:
-        return isinstance(self.noise, PolynomialNoise)
+        return isinstance(self.noise, PolynomialNoise) and self.decision.diffusion is None
 
     def check(self, trials: Trials) -> None:
         if trials.layout.scale == "log":
@@ -91,7 +100,7 @@ class Comparison(AbstractTask):
             "criterion": inputs["criterion"],
         }
 
-    def respond(self, features: dict[str, Array]) -> tuple[Probit, Status]:
+    def respond(self, features: dict[str, Array]) -> tuple[Responses, ArrayLike]:
         if isinstance(self.noise, PolynomialNoise):
             low, high = self.transform.range
             square = polynomials.square(self.noise.series)
@@ -102,9 +111,9 @@ class Comparison(AbstractTask):
             means, variances = self.moments(features["items"])
             mean = (features["weights"] * means).sum(0)
             variance = (features["weights"] ** 2 * variances).sum(0)
-        return self.decision.choose(mean - features["criterion"], variance), Status.SOLVED
+        return self.decision.answer(self.decision.choose(mean - features["criterion"], variance))
 
     def curves(self) -> Curves:
         x = jnp.linspace(*self.transform.range, CURVE_POINTS)
         mean, variance = self.moments(x)
-        return {"noise": (x, jnp.sqrt(variance)), "bias": (x, mean - x)}
+        return {"noise": (x, jnp.sqrt(variance)), "bias": (x, mean - x), **self.decision.curves()}

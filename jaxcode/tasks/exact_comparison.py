@@ -22,7 +22,7 @@ from jaxcode.observers.spaces import Circle
 from jaxcode.parameters import map_parameters, value_of
 from jaxcode.tasks.choices import Binary
 from jaxcode.tasks.comparison import Decision
-from jaxcode.tasks.task import AbstractTask, Batching, Curves
+from jaxcode.tasks.task import AbstractTask, Batching, Curves, Responses
 
 Pair = Float[Array, "2 trial"]
 NODES = 4
@@ -101,7 +101,7 @@ class ExactComparison(AbstractTask):
 
     def refined(self) -> Self:
         finer = tuple(observer.refined() for observer in self.observers)
-        return eqx.tree_at(lambda task: task.observers, self, finer)
+        return eqx.tree_at(lambda task: task.observers, super().refined() or self, finer)
 
     def _tables(self, features: Mapping[str, Any]) -> tuple[tuple, tuple, Array]:
         """Each option's tables and shares, from one batch, which is compiled once."""
@@ -114,7 +114,7 @@ class ExactComparison(AbstractTask):
         decoded, shares = zip(*each, strict=True)
         return decoded, shares, status.max()
 
-    def respond(self, features: Mapping[str, Any]) -> tuple[Binary, Array]:
+    def respond(self, features: Mapping[str, Any]) -> tuple[Responses, Array]:
         decoded, shares, status = self._tables(features)
 
         def log_odds(*decoded: Decoded) -> Float[Array, " trial"]:
@@ -129,7 +129,10 @@ class ExactComparison(AbstractTask):
                 at_nodes = jax.vmap(jax.vmap(log_odds, (None, 0)), (0, None))(*decoded)
                 odds = jnp.einsum("mnt,tm,tn->t", at_nodes, *shares)
             log_probs = jax.nn.log_sigmoid(jnp.stack([-odds, odds]))
-        return Binary(log_probs, lapse=value_of(self.decision.lapse)), status
+        answers, solved = self.decision.answer(
+            Binary(log_probs, lapse=value_of(self.decision.lapse))
+        )
+        return answers, jnp.maximum(status, solved)
 
     def _log_probs(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         log_probs = self._one_item_each(decoded, features)
@@ -189,4 +192,5 @@ class ExactComparison(AbstractTask):
 
     def curves(self) -> Curves:
         pairs = zip(self.observers, self.options, strict=True)
-        return {name: c for pair in pairs for name, c in observer_curves(*pair).items()}
+        curves = {name: c for pair in pairs for name, c in observer_curves(*pair).items()}
+        return curves | self.decision.curves()

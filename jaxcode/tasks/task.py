@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcode.data.trials import Trials
+from jaxcode.diffusion.part import Diffusion, diffusion_of, map_diffusions
+from jaxcode.errors import InputError
 
 Curves = dict[str, tuple[Float[Array, " point"], Float[Array, " point"]]]
 CURVE_POINTS = 101
@@ -56,6 +58,18 @@ class Batching(NamedTuple):
         """Each trial is a row of `grid` numbers, and each call makes a square table of them."""
         return cls(at_once=65536 // grid, overhead=3 * grid, alone=3 * grid, lengthy=True)
 
+    def with_diffusion(self, diffusion: Diffusion) -> "Batching":
+        trial, call = diffusion.work
+        own = self.cost * Batching().at_once / self.at_once
+        overhead = round((own * self.overhead + call) / (own + trial))
+        return self._replace(
+            largest_block=max(self.largest_block, 4 * call // trial),
+            at_once=round(self.at_once * own / (own + trial)),
+            overhead=overhead,
+            alone=max(self.alone, call // 128),
+            lengthy=True,
+        )
+
     def trial_by_trial(self) -> "Batching":
         at_once = max(8, self.at_once // self.alone)
         return Batching(min(self.largest_block, at_once), at_once, 4, cost=self.cost * self.alone)
@@ -93,6 +107,24 @@ class AbstractTask(eqx.Module):
     def check(self, trials: Trials) -> None:
         """Raise an `InputError` if the model cannot describe these trials."""
 
+    def ready_for(self, trials: Trials) -> Self:
+        """Checked against the trials, and without the work that its fixed values make needless."""
+        self.check(trials)
+        if diffusion := diffusion_of(self):
+            diffusion.check(trials)
+        elif trials.layout.rt:
+            raise InputError(
+                "These trials have response times, and this model has no diffusion to give them. "
+                "Build it with models.for_trials, or read the trials without --rt."
+            )
+        return map_diffusions(Diffusion.trimmed, self)
+
+    @property
+    def whole_batching(self) -> Batching:
+        """With what any diffusion adds."""
+        diffusion = diffusion_of(self)
+        return self.batching.with_diffusion(diffusion) if diffusion else self.batching
+
     def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
         """The arrays that `prepare` is given, a block of trials at a time."""
         return trials.inputs
@@ -103,7 +135,8 @@ class AbstractTask(eqx.Module):
 
     def refined(self) -> Self | None:
         """The same task on a finer grid, if it has a grid."""
-        return None
+        diffusion = diffusion_of(self)
+        return map_diffusions(Diffusion.refined, self) if diffusion and diffusion.has_grid else None
 
     def coarsened(self) -> Self | None:
         """A cheaper version that is nearly right, as the sampler's surrogate."""

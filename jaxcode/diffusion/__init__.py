@@ -1,0 +1,1 @@
+"""Choice and response time together: evidence diffuses on the clock of precision."""
