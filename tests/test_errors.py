@@ -57,6 +57,8 @@ CONTRACT = {
         "bayesian",
         dict(precision="linear", decoder="mode"),
     ),
+    "times": (averages, dict(rt="rt"), "constant", dict(clock="power")),
+    "collapse": (pairs, dict(rt="rt", deadline=1.5), "bayesian", dict(bound="collapsing")),
     "criterion": (pairs, dict(options="a", criterion=50, period=180), "bayesian", dict(lapse=True)),
     "density": (estimates, dict(ends=(30, 80)), "bayesian", dict(decoder="loss")),
     "exact bins": (estimates, dict(resolution=10, ends=(30, 80)), "free", {}),
@@ -94,7 +96,7 @@ CONTRACT = {
 }
 
 
-KINKED = {"power", "several items", "two items", "density", "circular bins"}
+KINKED = {"power", "several items", "two items", "density", "circular bins", "collapse"}
 """A cusp or a decoder's search leaves small kinks, so curvature is compared over like steps."""
 
 
@@ -108,9 +110,13 @@ def test_gradients_scores_and_curvature_match_finite_differences(case):
         response = np.clip(np.round(response / step) * step, *(trials.layout.ends or (0, 180)))
     else:
         response = random.integers(2, size=COUNT) * 1.0
+    if trials.layout.rt:
+        time = random.uniform(0.4, 1.8, COUNT).clip(max=trials.layout.deadline)
+        response = np.column_stack([np.where(time == trials.layout.deadline, -1, response), time])
     accuracy = {"tolerance": 1e-10} if name in ("search", "trace") else {}
     model = jc.models.for_trials(name, trials, **settings, **accuracy)
     model = model.free("tau") if name == "trace" else model
+    model = model.free("start", "drift_sd", "non_decision_range") if case == "times" else model
     bound = BoundModel(model.task.adapt(trials), trials.with_response(response))
     assert_contract(bound, case in KINKED)
 

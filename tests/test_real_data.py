@@ -166,3 +166,21 @@ def test_starts_reach_a_flat_encoders_optimum_beyond_an_efficient_ones(data):
     trials = jc.read_trials(data / "noel2021.csv", stimulus="target", **ANGLES)
     fit = jc.fit(jc.models.for_trials("bayesian", trials), trials, "block", priors=True, seed=1)
     assert fit.converged and fit.log_likelihood > -54_310
+
+
+@pytest.mark.parametrize(
+    "bound, best, values",
+    [
+        ("constant", -205.487, [1 / 10.308, 0.7460, 0.3079]),
+        ("collapsing", 317.57, [1 / 9.104, 2.629, 2.175, 0.1483]),
+    ],
+)
+def test_the_monkeys_times_reach_their_best_fits_from_ten_seeds(data, bound, best, values):
+    layout = dict(options="coherence", criterion=0, response="correct", first=1, rt="rt")
+    where = ["subject=1", "rt>0.1", "rt<1.65"]
+    trials = jc.read_trials(data / "roitman2002.csv", deadline=2, where=where, **layout)
+    model = jc.models.for_trials("constant", trials, bound=bound).fix(lapse=0.02)
+    for seed in range(10):
+        fit = jc.fit(model, trials, seed=seed)
+        assert fit.converged and fit.log_likelihood == pytest.approx(best, abs=0.1)
+        np.testing.assert_allclose(fit.rows["estimate"], values, rtol=2e-3)

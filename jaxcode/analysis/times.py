@@ -20,7 +20,7 @@ def time_summaries(
     trials: Trials, conditions: np.ndarray, evidence: Float[np.ndarray, " trial"], axis: str
 ) -> Iterator[Summary]:
     """`evidence` is what speaks for the first answer, and its size the trial's ease."""
-    ease, axis = binned(np.abs(evidence), 6), f"absolute {axis}"
+    ease, axis = binned(np.abs(evidence), 6), f"absolute {axis.partition(' of the ')[0]}"
     longest = np.quantile(trials.response[:, 1], MOST_TIMES)
 
     def times(responses: Responses, right: bool | None = None) -> Float[np.ndarray, " trial"]:

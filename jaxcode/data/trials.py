@@ -124,8 +124,8 @@ class Trials:
         text = f"{self.n_trials:,} {origin} of {people}{rows} from {self.table.source}"
         if self.layout.range:
             text += ", on a stimulus space from {:.4g} to {:.4g}".format(*self.layout.range)
-        if self.layout.deadline:
-            text += f", of which {np.isnan(self.choices).sum():,} have no answer by the deadline"
+        if late := self.layout.deadline and np.isnan(self.choices).sum():
+            text += f", with {late:,} that have no answer by the deadline"
         counts = self.dropped.groupby("reason", sort=False)["trials"].sum()
         left_out = "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
         unread = f" Not read: {listing(self.table.unread)}." * bool(self.table.unread)

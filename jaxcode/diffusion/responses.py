@@ -62,7 +62,8 @@ class TimedChoices:
 
     def _log_missed(self, deadline: float) -> ByTrial:
         times, log_weights = self._window(jnp.asarray(deadline), self.passage.grid // 16)
-        terms = self._under_drift(jax.vmap(self.passage.after)(times)) + log_weights[:, None, None]
+        terms = self._under_drift(self.passage.after(times[:, None, None]))
+        terms += log_weights[:, None, None]
         log_prob = _log_sum(terms.reshape(-1, len(self.drift)))
         if self.non_decision_range is not None:
             # The longest non-decision times may leave no time to decide at all.
@@ -93,15 +94,20 @@ class TimedChoices:
         densities = self._under_drift(passage.at(jnp.exp(middles), SIDES))
         return edges, densities + middles + jnp.log(edges[1] - edges[0])
 
+    def _in_time(self, deadline: float, spread: Scalar) -> Float[Array, "cell 1"]:
+        """The share of each cell's decisions that the non-decision time leaves in time."""
+        left = jax.nn.relu(deadline - self.non_decision - jnp.exp(self._cells[0]))[:, None]
+        integral = jnp.where(left < spread, left**2 / (2 * spread), left - spread / 2)
+        return (jnp.diff(integral, axis=0) - 1e-30) / (jnp.diff(left, axis=0) - 1e-30)
+
     @property
     def mean(self) -> Pairs:
         """Of the trials that get an answer. The time is that of those that are no lapse."""
         (edges, log_probs), deadline = self._cells, self.timing.deadline
         time = jnp.exp((edges[1:] + edges[:-1])[:, None] / 2) + self.non_decision
         if (spread := self.non_decision_range) is not None:
-            in_time = spread if deadline is None else jnp.minimum(spread, deadline - time)
-            log_probs += jnp.log((jax.nn.relu(in_time) + 1e-30) / (spread + 1e-30))
-            time += in_time / 2
+            share = 1.0 if deadline is None else self._in_time(deadline, spread + 1e-9 * deadline)
+            log_probs, time = log_probs + jnp.log(share), time + share * spread / 2
         top = jax.lax.stop_gradient(log_probs).max((0, 1))
         shares = jnp.exp(log_probs - top)
         total, lapse = shares.sum((0, 1)), 0.0 if self.lapse is None else self.lapse
@@ -114,9 +120,10 @@ class TimedChoices:
         (edges, log_probs), (_, typical, deadline) = self._cells, self.timing
         pick, within, delay, slip = jax.random.uniform(key, (4, len(self.drift)))
         log_probs = log_probs.reshape(2 * CELLS, -1)
-        below = jax.lax.cumsum(
-            jax.nn.softmax(log_probs, 0) if deadline is None else jnp.exp(log_probs)
-        )
+        if deadline is not None:
+            later = self._under_drift(self.passage.after(jnp.exp(edges[-1])))
+            log_probs = jnp.vstack([log_probs, _log_sum(later.reshape(-1, len(self.drift)))])
+        below = jax.lax.cumsum(jax.nn.softmax(log_probs, axis=0))[:-1]
         side, cell = jnp.divmod(jnp.sum(below < pick, axis=0), CELLS)
         time = self.non_decision + jnp.exp(edges[cell] + within * (edges[1] - edges[0]))
         if self.non_decision_range is not None:
