@@ -30,7 +30,7 @@ SEEDS = range(1, 5)
 
 def stable(rank):
     """The fewest points at which five seeds give one ranking, that ranking, and one run's time."""
-    for points in 2 ** np.arange(4, 13):
+    for points in 2 ** np.arange(4, 10):
         ranking, seconds = timed(rank, int(points), 0)
         if all(rank(int(points), seed) == ranking for seed in SEEDS):
             return int(points), ", ".join(ranking), timed(rank, int(points), 0)[1]

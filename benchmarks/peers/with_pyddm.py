@@ -1,4 +1,4 @@
-"""Diffusions in PyDDM. Arguments: a file, the grid's steps, and the values unless they are fitted."""
+"""Diffusions in PyDDM. Arguments: a file, the grid's steps, and any values to hold."""
 
 import json
 import logging

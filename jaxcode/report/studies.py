@@ -49,7 +49,8 @@ def plot_ranking(
 def plot_slopes(local: xr.Dataset, name: str) -> Figure:
     """The change in a curve for a proportional change in each parameter that moves it most."""
     change = local["derivative"] * xr.where(local["at"] == 0, 1, local["at"])
-    order = np.argsort(-np.nan_to_num((change**2).mean("point").to_numpy()))[:6]
+    sizes = np.nan_to_num((change**2).mean("point").to_numpy())
+    order = np.argsort(-sizes)[: np.clip(np.count_nonzero(sizes), 1, 6)]
     table = change.isel(parameter=order).to_dataframe("change").reset_index()
     figure, axes = panels(list(local["parameter"].to_numpy()[order]), height=2.0)
     colours = palette(table["condition"])
