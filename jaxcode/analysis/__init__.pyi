@@ -9,6 +9,7 @@ from .encodings import subject_summary as subject_summary
 from .encodings import thresholds as thresholds
 from .experiment import averaging_design as averaging_design
 from .experiment import averaging_experiment as averaging_experiment
+from .learning import learned_priors as learned_priors
 from .observers import observer_profile as observer_profile
 from .paper import analyze as analyze
 from .planning import compare_designs as compare_designs

@@ -1,5 +1,6 @@
 """Predictive checks: one summary, applied alike to the responses and to simulations of them."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -11,10 +12,12 @@ from jaxcode.analysis.times import time_summaries
 from jaxcode.data.options import difference
 from jaxcode.data.timing import choices_in
 from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
 from jaxcode.results.predicting import bind
 from jaxcode.results.result import Result
 
 MATCH = 1 - 1e-9
+MOST_SEQUENCES = 8
 
 
 def predictive_checks(result: Result, count: int = 100, seed: int = 0) -> pd.DataFrame:
@@ -50,6 +53,8 @@ def _summaries(
         summaries = list(_with_times(trials, conditions, next(checks)))
     else:
         summaries = [check.summary(conditions, trials.weight) for check in checks]
+    if trials.layout.task == "estimation":
+        summaries.append(_slopes(trials, conditions))
 
     def values(responses: np.ndarray) -> np.ndarray:
         return np.concatenate([summary.of(responses) for summary in summaries])
@@ -104,6 +109,39 @@ def _estimation(trials: Trials) -> Iterator[Check]:
     x, name = binned(stimulus, 18 if period else 8), "log error" if log else "error"
     yield Check(f"mean {name}", "stimulus", x, error, _times(trials))
     yield Check(f"mean absolute {name}", "stimulus", x, lambda r: np.abs(error(r)), _times(trials))
+    # A file that is not in the order seen has no previous stimuli, but a model may need none.
+    with contextlib.suppress(InputError):
+        sequences = trials.history.sequences
+        lead = -sequences.changes(np.log(sequences.stimuli[0]) if log else sequences.stimuli[0])
+        lead = (lead - period * np.round(lead / period) if period else lead)[trials.place]
+        if (known := ~np.isnan(lead)).any():
+            lead[known] = binned(lead[known], 12 if period else 7)
+            axis = "log of previous over present" if log else "previous minus present stimulus"
+            yield Check(f"mean {name}", axis, np.nan_to_num(lead), lambda r: error(r) + 0 * lead)
+
+
+def _slopes(trials: Trials, conditions: np.ndarray) -> Summary:
+    """The mean of subjects' slopes of estimate on stimulus, in each condition and sequence."""
+    layout, x = trials.layout, trials.stimuli
+    named = trials.condition(layout.sequence) if layout.sequence else ""
+    named = named if len(set(named)) <= MOST_SEQUENCES else ""
+    series = np.where(pd.Series(conditions).to_numpy() == named, "", named).astype(object)
+    points, group = Check("slope", "condition", 0 * x, series=series).groups(conditions)
+    own, person = np.unique(group * len(trials) + trials.subject_index, return_inverse=True)
+    centred = x - (np.bincount(person, x) / np.bincount(person))[person]
+    squares = np.bincount(person, centred**2)
+    varied = squares > 1e-12 * np.bincount(person, x**2)
+
+    def slopes(responses: np.ndarray) -> np.ndarray:
+        if period := layout.period:
+            responses = responses - period * np.round((responses - x) / period)
+        products = np.bincount(
+            person, centred * (responses if period else responses.clip(*trials.range))
+        )
+        each = pd.Series(products[varied] / squares[varied])
+        return each.groupby(own[varied] // len(trials)).mean().reindex(points.index).to_numpy()
+
+    return Summary(points.assign(x=points.index), slopes)
 
 
 def _search(trials: Trials) -> Iterator[Check]:

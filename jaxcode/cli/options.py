@@ -69,12 +69,22 @@ class Modelling(Settings):
     precision: str | None = None
     """The precision law: constant, linear, saturating; for search also modulated, printed."""
     prior: str | None = None
-    """uniform, normal, lognormal, power, triangular, upward, downward, cardinal, free, histogram,
-    or the file of a table."""
+    """uniform, normal, lognormal, power, offset-power, triangular, upward, downward, cardinal,
+    free, histogram, or the file of a table."""
     encoder: str | None = None
     """efficient, linear, log or free."""
     decoder: str | None = None
     """mean, median, mode, or loss to fit the exponent q."""
+    loss_scale: Literal["linear", "log"] | None = None
+    """On a log scale, 'linear' makes the decoder minimise the error of the stimulus itself."""
+    learning: Literal["decoder", "encoder", "both"] | None = None
+    """The part whose prior follows recent stimuli."""
+    stimulus_noise: bool | None = None
+    """Fit noise in the stimulus, before it is encoded."""
+    response_gain: bool | None = None
+    """Estimation: fit a factor on the estimate."""
+    response_shift: bool | None = None
+    """Estimation: fit a constant that is added to the estimate."""
     smoothness: float | None = None
     """How strongly free curves are smoothed. Default: 2."""
     grid: int | None = None

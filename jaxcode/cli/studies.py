@@ -119,8 +119,10 @@ def simulate(
     else:
         trials = jc.simulate(source, design, output.seed, **effects)
     say(trials)
+    # A model that learns also saw the rows that were not scored.
+    learns = source is not None and source.task.histories(trials) is not None
     with output.writing() as folder:
-        jc.files.write_csv(trials.to_frame(), folder / "trials.csv")
+        jc.files.write_csv(trials.to_frame(unscored=learns), folder / "trials.csv")
         jc.report.simulation_page(trials, source).write(folder)
 
 

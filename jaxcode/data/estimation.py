@@ -40,7 +40,7 @@ def read(table: Table, layout: Layout) -> Reading:
         layout = _with_bins(layout, stimulus[tame], response[tame])
     if not layout.period and not layout.range:
         usual = response[tame].clip(*layout.ends or bins.NO_ENDS)
-        low, high = _widened(min(low, usual.min()), max(high, usual.max()), log)
+        low, high = widened(min(low, usual.min()), max(high, usual.max()), log)
     settled = dataclasses.replace(layout, range=(low, high))
     return Reading(inputs, response, settled, ~shown, "with no stimulus")
 
@@ -64,11 +64,11 @@ def _with_bins(layout: Layout, stimulus: np.ndarray, response: np.ndarray) -> La
     return layout if ends == bins.NO_ENDS else dataclasses.replace(layout, ends=ends)
 
 
-def _widened(low: float, high: float, log: bool) -> tuple[float, float]:
+def widened(low: float, high: float, log: bool, share: float = MARGIN) -> tuple[float, float]:
     """People answer beyond the stimuli, and an observer's estimates crowd away from the ends."""
     if log:
-        return low * (low / high) ** MARGIN, high * (high / low) ** MARGIN
-    margin = MARGIN * (high - low)
+        return low * (low / high) ** share, high * (high / low) ** share
+    margin = share * (high - low)
     return max(low - margin, low / 2 if low > 0 else -np.inf), high + margin
 
 

@@ -71,6 +71,12 @@ class Layout:
     """Custom: the numeric columns that the task reads."""
     where: tuple[str, ...] = ()
     """Keep only the rows with COLUMN=VALUE; also !=, <, <=, > and >=. May be repeated."""
+    score: tuple[str, ...] = ()
+    """Score only these rows, by rules as in --where. A learning model still sees the others."""
+    order: tuple[str, ...] = ()
+    """The columns that put each subject's trials in the order seen. Default: the file's order."""
+    sequence: str | None = None
+    """Learning starts afresh for each subject, and for each value of this column."""
     missing: tuple[str, ...] = ()
     """A code for a missed trial or a missing item. May be repeated."""
     decimal: Literal["point", "comma"] | None = None
@@ -78,7 +84,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         # JSON gives lists, and Python users write one option or one code without a tuple.
-        for name in ("options", "inputs", "parts", "where", "missing"):
+        for name in ("options", "inputs", "parts", "where", "score", "order", "missing"):
             given = getattr(self, name)
             values = given if isinstance(given, list | tuple) else [given]
             object.__setattr__(self, name, tuple(map(str, values)))

@@ -9,12 +9,13 @@ import pandas as pd
 
 from jaxcode.data import comparison, custom, direction, estimation, search, timing
 from jaxcode.data.columns import Reading, read_counts, read_subjects
+from jaxcode.data.history import History, in_order
 from jaxcode.data.layout import Layout
 from jaxcode.data.repeats import refuse_repeats
 from jaxcode.data.rules import wanted_rows
 from jaxcode.data.sources import load_sources
 from jaxcode.data.table import Table, code_of
-from jaxcode.data.trials import FILTERED, MISSED, Trials
+from jaxcode.data.trials import FILTERED, MISSED, UNSCORED, Trials
 from jaxcode.errors import InputError, listing
 
 READERS: dict[str, Callable[[Table, Layout], Reading]] = {
@@ -61,20 +62,25 @@ def read_trials(
                 f"{table.source} has no usable trial: its last {len(rows):,} rows were left out "
                 f"({reason})."
             )
-        return table[np.flatnonzero(~rows)]
+        return table[np.flatnonzero(~rows)] if rows.any() else table
 
     if not len(table):
         raise InputError(f"{table.source} has a header but no usable trial.")
-    table = leave_out(table, ~wanted_rows(table, layout, "where" in options), FILTERED)
+    seen = leave_out(table, ~wanted_rows(table, layout, "where", "where" in options), FILTERED)
+    seen = in_order(seen, layout) if layout.order else seen
+    scored = wanted_rows(seen, layout, "score", "score" in options)
+    table, place = leave_out(seen, ~scored, UNSCORED), np.flatnonzero(scored)
+    if layout.sequence:
+        seen.column(layout.sequence, "--sequence")
     if responses or (responses is None and table.find(layout.response)):
         missed, rt, late = _missed(table, layout)
-        table, rt, late = leave_out(table, missed, MISSED), rt[~missed], late[~missed]
+        table = leave_out(table, missed, MISSED)
+        place, rt, late = place[~missed], rt[~missed], late[~missed]
         reading = READERS[layout.task](
             table.blanked(table.column(layout.response, ""), late), layout
         )
     else:
-        answers = [name for name in map(table.find, layout.responses) if name]
-        table = table.with_cells(table.cells.drop(columns=answers))
+        table = table.without(layout.responses)
         rt, late = np.full(len(table), timing.usual_time(layout)), np.zeros(len(table), bool)
         reading = READERS[layout.task](table, layout)
     usable = leave_out(table, reading.unusable, reading.why_unusable)
@@ -89,6 +95,8 @@ def read_trials(
         reading.inputs,
         response,
         read_subjects(table, layout),
+        History(seen, reading.layout),
+        place,
         reading.layout,
         reading.codes,
         tuple(left_out),

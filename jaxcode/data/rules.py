@@ -1,4 +1,4 @@
-"""The rows that --where keeps."""
+"""The rows that --where keeps, and that --score scores."""
 
 import operator
 import re
@@ -13,28 +13,36 @@ from jaxcode.errors import InputError, listing
 INEQUALITIES = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def wanted_rows(table: Table, layout: Layout, typed_now: bool) -> Bool[np.ndarray, " row"]:
+def wanted_rows(
+    table: Table, layout: Layout, option: str, typed_now: bool
+) -> Bool[np.ndarray, " row"]:
     """All the rules must hold, except that several values for one column are alternatives.
 
     A value that no row has is a slip of the hand, unless the rule was made for another file.
     """
     wanted, allowed = np.ones(len(table), bool), {}
-    for rule in layout.where:
+    for rule in getattr(layout, option):
         if not (parts := re.fullmatch(r"(.+?)(!=|[<>]=?|==?)(.*)", rule)):
             raise InputError(
-                f"--where takes COLUMN=VALUE, or the same with !=, <, <=, > or >=, not '{rule}'. "
-                "In a shell, put the rule in quotes."
+                f"--{option} takes COLUMN=VALUE, or the same with !=, <, <=, > or >=, not "
+                f"'{rule}'. In a shell, put the rule in quotes."
             )
-        column, sign, value = table.column(parts[1].strip(), "--where"), parts[2], parts[3].strip()
+        column, sign, value = (
+            table.column(parts[1].strip(), f"--{option}"),
+            parts[2],
+            parts[3].strip(),
+        )
         if sign in INEQUALITIES:
-            wanted &= INEQUALITIES[sign](table.numbers(column), _threshold(value, rule))
+            wanted &= INEQUALITIES[sign](
+                table.numbers(column), _threshold(value, f"--{option} '{rule}'")
+            )
             continue
         rows = _equal(table, column, value, column == table.find(layout.subject or "subject"))
         if typed_now and not rows.any():
             raise InputError(
                 f"{table.source}: no row has '{value}' in column '{column}', which holds "
-                f"{listing(table.cells[column].unique())}. Correct --where, which takes one value "
-                "and may be repeated."
+                f"{listing(table.cells[column].unique())}. Correct --{option}, which takes one "
+                "value and may be repeated."
             )
         if sign == "!=":
             wanted &= ~rows
@@ -45,7 +53,7 @@ def wanted_rows(table: Table, layout: Layout, typed_now: bool) -> Bool[np.ndarra
 
 def _threshold(value: str, rule: str) -> float:
     if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
-        raise InputError(f"--where '{rule}' must end in a number, with a decimal point if any.")
+        raise InputError(f"{rule} must end in a number, with a decimal point if any.")
     return float(value)
 
 

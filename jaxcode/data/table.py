@@ -136,6 +136,9 @@ class Table:
         codes = pd.Series(self.codes(column, declared))
         return codes.isin(["", *map(code_of, missing)]).to_numpy()
 
+    def without(self, names: Iterable[str]) -> "Table":
+        return self.with_cells(self.cells.drop(columns=list(filter(None, map(self.find, names)))))
+
     def blanked(self, column: str, rows: Bool[np.ndarray, " row"]) -> "Table":
         return self.with_cells(self.cells.assign(**{column: self.cells[column].mask(rows, "")}))
 

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int, Shaped
 from jaxcode.data import bins, custom, direction
 from jaxcode.data.columns import read_subjects
 from jaxcode.data.files import load_table
+from jaxcode.data.history import History
 from jaxcode.data.layout import Layout
 from jaxcode.data.search import answers_of
 from jaxcode.data.sources import refuse_unnamed_subjects
@@ -28,13 +29,16 @@ class Trials:
     `left_out` counts the rows that were not used, by subject and reason. Trials that agree on
     the `groups` columns are reported together, even by a model that is not split. A row of
     counts stands for `out_of` trials, and its response is their share of 'first' answers. With
-    response times, a response is the choice and its time.
+    response times, a response is the choice and its time. `place` is each trial's row in the
+    `history`, which a selection of trials keeps whole.
     """
 
     table: Table
     inputs: Mapping[str, np.ndarray]
     response: Float[np.ndarray, "trial *part"]
     subject: Shaped[np.ndarray, " trial"]
+    history: History
+    place: Int[np.ndarray, " trial"]
     layout: Layout = dataclasses.field(default_factory=Layout)
     codes: tuple[str, ...] = ()
     left_out: tuple[tuple[str, str, int], ...] = ()
@@ -55,7 +59,8 @@ class Trials:
         for name in layout.responses:
             table.column(name, "response")
         reading = custom.read(table, layout)
-        return cls(table, reading.inputs, reading.response, read_subjects(table, layout), layout)
+        seen = (read_subjects(table, layout), History(table, layout), np.arange(len(table)))
+        return cls(table, reading.inputs, reading.response, *seen, layout)
 
     def __len__(self) -> int:
         return len(self.response)
@@ -68,6 +73,7 @@ class Trials:
             inputs={name: values[..., rows] for name, values in self.inputs.items()},
             response=self.response[rows],
             subject=self.subject[rows],
+            place=self.place[rows],
             out_of=None if self.out_of is None else self.out_of[rows],
         )
 
@@ -190,7 +196,9 @@ class Trials:
     @property
     def n_dropped(self) -> int:
         """Trials that were asked for but could not be used."""
-        return sum(count for _, reason, count in self.left_out if reason != FILTERED)
+        return sum(
+            count for _, reason, count in self.left_out if reason not in (FILTERED, UNSCORED)
+        )
 
     @property
     def cautions(self) -> list[str]:
@@ -293,13 +301,20 @@ class Trials:
         table = self.table.with_cells(self.table.cells.assign(**cells))
         return dataclasses.replace(self, table=table, response=response, simulated=True)
 
-    def to_frame(self) -> pd.DataFrame:
-        """The rows that were used, as the text that was read. Simulated ones are marked as such."""
+    def to_frame(self, unscored: bool = False) -> pd.DataFrame:
+        """The rows that were used, as the text that was read. Simulated ones are marked as such.
+
+        With `unscored`, the other rows that were seen lie between them, with blank responses.
+        """
+        cells = self.table.cells.set_axis(self.place)
+        if unscored:
+            others = self.history.table.without(self.layout.responses).cells.reset_index(drop=True)
+            cells = pd.concat([cells, others.drop(self.place)]).sort_index(kind="stable").fillna("")
         mark = {self.table.find("simulated") or "simulated": "True"} if self.simulated else {}
-        return self.table.cells.assign(**mark).reset_index(drop=True)
+        return cells.assign(**mark).reset_index(drop=True)
 
 
-FILTERED, MISSED = "by --where", "with no response"
+FILTERED, UNSCORED, MISSED = "by --where", "by --score", "with no response"
 MANY_MISSED = 0.05
 
 

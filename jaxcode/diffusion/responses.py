@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxcode.data.timing import NO_ANSWER, Timing
 from jaxcode.diffusion.clocks import Times
 from jaxcode.diffusion.passage import OVER, SIDES, Passage, Scalar, Stops
-from jaxcode.numerics.mixtures import with_lapse
+from jaxcode.numerics.mixtures import log_sum, with_lapse
 from jaxcode.numerics.normal import fast_log
 
 ByTrial = Float[Array, " trial"]
@@ -58,13 +58,13 @@ class TimedChoices:
         times, log_weights = self._window(time, self.passage.grid // 8)
         terms = self._under_drift(self.passage.at(times, jnp.where(first == 1, 1.0, -1.0)))
         too_early = jax.nn.relu(self.non_decision - time) / (INSTANT**2 * self.timing.second)
-        return (_log_sum(terms + log_weights) if len(terms) > 1 else terms[0]) - too_early
+        return (log_sum(terms + log_weights) if len(terms) > 1 else terms[0]) - too_early
 
     def _log_missed(self, deadline: float) -> ByTrial:
         times, log_weights = self._window(jnp.asarray(deadline), self.passage.grid // 16)
         terms = self._under_drift(self.passage.after(times[:, None, None]))
         terms += log_weights[:, None, None]
-        log_prob = _log_sum(terms.reshape(-1, len(self.drift)))
+        log_prob = log_sum(terms.reshape(-1, len(self.drift)))
         if self.non_decision_range is not None:
             # The longest non-decision times may leave no time to decide at all.
             excess = jax.nn.relu(self.non_decision + self.non_decision_range - deadline)
@@ -122,7 +122,7 @@ class TimedChoices:
         log_probs = log_probs.reshape(2 * CELLS, -1)
         if deadline is not None:
             later = self._under_drift(self.passage.after(jnp.exp(edges[-1])))
-            log_probs = jnp.vstack([log_probs, _log_sum(later.reshape(-1, len(self.drift)))])
+            log_probs = jnp.vstack([log_probs, log_sum(later.reshape(-1, len(self.drift)))])
         below = jax.lax.cumsum(jax.nn.softmax(log_probs, axis=0))[:-1]
         side, cell = jnp.divmod(jnp.sum(below < pick, axis=0), CELLS)
         time = self.non_decision + jnp.exp(edges[cell] + within * (edges[1] - edges[0]))
@@ -139,8 +139,3 @@ class TimedChoices:
             first = jnp.where(slip < self.lapse, pick < 0.5, first)
             time = jnp.where(slip < self.lapse, guess, time)
         return jnp.stack([first, time], axis=1)
-
-
-def _log_sum(terms: Float[Array, "term trial"]) -> ByTrial:
-    top = jax.lax.stop_gradient(terms).max(0)
-    return top + fast_log(jnp.exp(terms - top).sum(0))

@@ -66,7 +66,9 @@ def total(values: Float[np.ndarray, "outcome trial ..."], count: np.ndarray) -> 
 def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: bool) -> Blocks:
     """With `merge`, identical trials of a group share a place and are computed once."""
     response, count = trials.outcomes
-    kind = trials.kind if merge and not grouping.trial_by_trial else np.arange(len(trials))
+    histories = grouping.histories
+    alike = merge and not (grouping.trial_by_trial or histories)
+    kind = trials.kind if alike else np.arange(len(trials))
     # Trials that share a group and a rank differ in nothing but their kind.
     stage = np.unique(grouping.group * len(trials) + grouping.rank, return_inverse=True)[1]
     _, examples, inverse = np.unique(
@@ -77,7 +79,7 @@ def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: 
     counts = np.bincount(group)
     # A subject's blocks are small, and so coarsely rounded already. Simulations do not merge, and
     # the responses that a seed gives depend on their blocks.
-    batching, rounded = grouping.batching, merge and len(coefficients.sizes) == 1
+    batching, rounded = grouping.batching, merge and len(coefficients.sizes) == 1 and not histories
     size = rounded_size(counts, batching) if rounded else block_size(counts, batching)[0]
     blocks = -(-counts // size)
     first_example, first_block = np.cumsum(counts) - counts, np.cumsum(blocks) - blocks
@@ -95,8 +97,12 @@ def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: 
     )
     pairs = zip(coefficients.effects, grouping.by_trial, strict=True)
     designs = [effect.matrix[rows if by_trial else rows[:, 0]] for effect, by_trial in pairs]
+    history = None
+    if histories:
+        sequence = histories.sequence[rows[:, 0]]
+        history = {name: x[sequence] for name, x in histories.arrays.items()}, histories.step[rows]
     return Blocks(
-        Inputs(jax.device_get(features), designs),
+        Inputs(jax.device_get(features), designs, history),
         response[np.arange(size) % len(count), rows],
         coefficients.cells.of_trial[rows[:, 0]],
         rows,

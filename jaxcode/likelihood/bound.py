@@ -170,7 +170,12 @@ class BoundModel:
         """The derivatives of each trial's mean response in some of its inputs, and that mean."""
         blocks = self.blocks
         raw = by_block(self.task.inputs_of(self.trials), blocks.rows)
-        data = (raw, blocks.inputs.designs, self._entries(estimates), blocks.response)
+        data = (
+            raw,
+            blocks.inputs._replace(features=None),
+            self._entries(estimates),
+            blocks.response,
+        )
         slopes, means = compiled(programs.input_slopes)(
             self.linked, ({k: raw[k] for k in names}, *data)
         )

@@ -10,7 +10,7 @@ from jaxtyping import Int
 from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import Coefficients
 from jaxcode.parameters import parameters_of
-from jaxcode.tasks.task import AbstractTask, Batching
+from jaxcode.tasks.task import AbstractTask, Batching, Histories
 
 RELUCTANCE = 1.5
 """How many times cheaper another way must be than grouping trials that share all their values."""
@@ -29,6 +29,7 @@ class Grouping(NamedTuple):
     trial_by_trial: bool
     group: Int[np.ndarray, " trial"]
     rank: Int[np.ndarray, " trial"]
+    histories: Histories | None
     interpolates: bool = False
 
 
@@ -44,8 +45,12 @@ def _groupings(
     task: AbstractTask, trials: Trials, coefficients: Coefficients
 ) -> Iterator[Grouping]:
     effects = coefficients.effects
+    inputs, histories = task.inputs_of(trials), task.histories(trials)
     cell = coefficients.cells.of_trial
-    inputs = task.inputs_of(trials)
+    cell = _ranks([cell, histories.sequence]) if histories else cell
+
+    def with_history(batching: Batching) -> Batching:
+        return batching.with_history(round_up(histories.step.max(), 1)) if histories else batching
 
     def grouped(variant: AbstractTask) -> Grouping:
         names = [parameters_of(task)[effect.parameter].name for effect in effects]
@@ -55,14 +60,8 @@ def _groupings(
             (shared if name in variant.shared_inputs else gradual).append(inputs[name])
         for effect, varies in zip(effects, by_trial, strict=True):
             (gradual if varies else shared).append(effect.matrix.T)
-        return Grouping(
-            variant,
-            variant.whole_batching,
-            by_trial,
-            False,
-            _ranks(shared),
-            _ranks([cell, *gradual]),
-        )
+        batching, ranks = with_history(variant.whole_batching), _ranks([cell, *gradual])
+        return Grouping(variant, batching, by_trial, False, _ranks(shared), ranks, histories)
 
     yield (exact := grouped(task))
     if exact.group.max() == cell.max():
@@ -72,7 +71,8 @@ def _groupings(
     # Work that depends only on values that a cell shares is then still done once a block.
     first = np.unique(cell, return_index=True)[1][cell]
     by_trial = [bool((effect.matrix != effect.matrix[first]).any()) for effect in effects]
-    yield Grouping(task, task.whole_batching.trial_by_trial(), by_trial, True, cell, cell)
+    alone = task.whole_batching.trial_by_trial()
+    yield Grouping(task, alone, by_trial, True, cell, cell, histories)
 
 
 def _ranks(arrays: Sequence[np.ndarray]) -> Int[np.ndarray, " trial"]:

@@ -21,10 +21,14 @@ Read = TypeVar("Read")
 
 
 class Inputs(NamedTuple):
-    """What a task's `prepare` made of a block's trials, and their rows of the designs."""
+    """What a task's `prepare` made of a block's trials, and their rows of the designs.
+
+    `history` has the arrays of their sequence, and their steps in it.
+    """
 
     features: PyTree
     designs: Designs
+    history: PyTree = None
 
 
 class LinkedEffect(eqx.Module):
@@ -132,14 +136,20 @@ class LinkedTask(eqx.Module):
         """`read(distribution, given)`, whose arrays have a row for each trial, and the status."""
 
         def respond(inputs: Inputs, given: Array) -> tuple[Read, Array]:
-            responses, status = self.at(estimates, inputs.designs).respond(inputs.features)
+            features, designs, history = inputs
+            if history:
+                features = {**features, **history[0], "step": jnp.atleast_1d(history[1])}
+            responses, status = self.at(estimates, designs).respond(features)
             return read(responses, given), jnp.broadcast_to(jnp.int32(status), len(given))
 
         if not self.trial_by_trial:
             return respond(inputs, given)
         axes: PyTree = [0 if design.ndim > 1 else None for design in inputs.designs]
         return jax.tree.map(
-            lambda x: x[:, 0], jax.vmap(respond, (Inputs(0, axes), 0))(inputs, given[:, None])
+            lambda x: x[:, 0],
+            jax.vmap(respond, (Inputs(0, axes, inputs.history and (None, 0)), 0))(
+                inputs, given[:, None]
+            ),
         )
 
     def pointwise(

@@ -73,12 +73,12 @@ def input_slopes(task: LinkedTask, blocks: tuple) -> tuple[dict[str, Packed], Pa
     def total(
         varied: dict[str, Array],
         raw: Mapping[str, Array],
-        designs: Designs,
+        inputs: Inputs,
         estimates: Array,
         response: Array,
     ) -> tuple[Array, Array]:
         features = prepare(task.task, {**raw, **varied}, task.trial_by_trial)
-        means = task.read(mean, estimates, Inputs(features, designs), response)[0]
+        means = task.read(mean, estimates, inputs._replace(features=features), response)[0]
         # Of a response with several parts, the first is followed.
         first = means.reshape(len(means), -1)[:, 0]
         return first.sum(), first

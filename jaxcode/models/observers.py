@@ -1,7 +1,8 @@
 """Named models with an exact observer."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from jaxcode.data.space import Space
@@ -10,11 +11,12 @@ from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import InputError, listing
 from jaxcode.models.comparison import DecisionSettings, decision
 from jaxcode.models.model import named
-from jaxcode.observers.decoders import ModeDecoder, named_decoder
-from jaxcode.observers.encoders import LinearEncoder, named_encoding
+from jaxcode.observers.decoders import named_decoder
+from jaxcode.observers.encoders import EfficientEncoder, Encoding, LinearEncoder, named_encoding
 from jaxcode.observers.exact import Observer
-from jaxcode.observers.spaces import Circle, space_of
-from jaxcode.parameters import lapse_rate, positive
+from jaxcode.observers.learning import AbstractRule, named_learning
+from jaxcode.observers.spaces import space_of
+from jaxcode.parameters import lapse_rate, positive, real
 from jaxcode.tasks.estimates import Binning, Readout
 from jaxcode.tasks.estimation import Estimation
 from jaxcode.tasks.exact_comparison import ExactComparison
@@ -33,11 +35,16 @@ class ObserverSettings(TypedDict, total=False):
     smoothness: float
     grid: int
     even: bool
+    loss_scale: str
+    stimulus_noise: bool
+    learning: str | AbstractRule | Mapping[str, AbstractRule] | None
     times: Sequence[float]
 
 
 class EstimationSettings(ObserverSettings, total=False):
     lapse: bool
+    response_gain: bool
+    response_shift: bool
     resolution: float | None
     origin: float
     ends: Sequence[float] | None
@@ -49,31 +56,61 @@ class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
     options: Sequence[str]
 
 
-def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
-    place, times = space_of(space), tuple(settings.get("times", (1.0,)))
-    circular = isinstance(place, Circle)
+def _encoding(space: Space, settings: ObserverSettings, fit_p: bool) -> Encoding:
+    place, prior = space_of(space), settings.get("prior", DEFAULT_PRIORS[space.scale])
     encoding = named_encoding(
         place,
-        settings.get("prior", DEFAULT_PRIORS[Space(*space).scale]),
+        prior,
         settings.get("encoder", "efficient"),
         settings.get("smoothness", 2.0),
         settings.get("grid", 64),
         fit_p,
     )
-    decoder = named_decoder(settings.get("decoder", "mean"))
-    if not (circular or settings.get("even") or isinstance(encoding.encoder, LinearEncoder)):
-        steep = Space(*space).scale == "linear" and isinstance(decoder, ModeDecoder)
-        encoding = dataclasses.replace(encoding, most_even=0 if steep else MOST_EVEN)
-    law = observer_law(settings.get("precision", "constant"), 10 if circular else 100, times)
-    return Observer(encoding, decoder, Dynamics(law), times)
+    if settings.get("stimulus_noise"):
+        noise = positive("stimulus_noise", place.length / 25)
+        encoding = dataclasses.replace(encoding, stimulus_noise=noise)
+    flat = isinstance(encoding.encoder, LinearEncoder)
+    if space.scale == "circular" or flat or settings.get("even"):
+        return encoding
+    peaked = prior == "offset-power" or settings.get("decoder") == "mode"
+    most_even = 0 if peaked and space.scale == "linear" else MOST_EVEN
+    return dataclasses.replace(encoding, most_even=most_even)
+
+
+def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
+    space, times = Space(*space), tuple(settings.get("times", (1.0,)))
+    encoding, typical = _encoding(space, settings, fit_p), 10 if space.scale == "circular" else 100
+    scales = [space.scale, "linear"] if space.scale == "log" else [space.scale]
+    if (loss_scale := settings.get("loss_scale", space.scale)) not in scales:
+        raise InputError(f"The loss's scale is one of {listing(scales)} here, not '{loss_scale}'.")
+    learning = (rules := settings.get("learning")) and named_learning(rules, encoding.space)
+    if learning and learning.encoder and not isinstance(encoding.encoder, EfficientEncoder):
+        raise InputError("Only the efficient encoder can learn. Give --encoder efficient.")
+    return Observer(
+        encoding,
+        named_decoder(settings.get("decoder", "mean")),
+        Dynamics(observer_law(settings.get("precision", "constant"), typical, times)),
+        times,
+        linear_loss=loss_scale != space.scale,
+        learning=learning or None,
+    )
 
 
 def _estimation(space: Space, settings: EstimationSettings) -> Estimation:
+    low, high, scale = Space(*space)
+    if settings.get("response_gain") and scale == "circular":
+        raise InputError("Responses on a circle can have a shift, but no gain.")
+    gain = positive("response_gain", 1.0, 0.3, split_by_default=False)
+    shift = real(
+        "response_shift", 0.0, math.sqrt(low * high) / 5 if scale == "log" else (high - low) / 10
+    )
     return Estimation(
         observer(space, settings, fit_p=True),
         positive("motor_noise", space_of(space).length / 40, split_by_default=False),
         lapse_rate().replace(split_by_default=False) if settings.get("lapse", True) else None,
         _readout(space, settings),
+        gain if settings.get("response_gain") else None,
+        shift.replace(split_by_default=False) if settings.get("response_shift") else None,
     )
 
 
@@ -98,7 +135,8 @@ def bayesian(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation
     Args:
         space: The lowest and highest stimulus, and 'linear', 'log' or 'circular'.
         settings: `prior`, `encoder`, `decoder` and `precision`, each a built-in part's name or a
-            part of your own; `lapse`, `smoothness` and `grid`.
+            part of your own; `learning`, `loss_scale`, `stimulus_noise`, `response_gain`,
+            `response_shift`, `lapse`, `smoothness` and `grid`.
 
     Returns:
         A `Model` of estimates.

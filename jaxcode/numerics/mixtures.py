@@ -1,5 +1,7 @@
 """Mixing a model's answers with guesses."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -19,11 +21,29 @@ def with_lapse(
     return shift + fast_log((1 - lapse) * jnp.exp(log_prob - shift) + lapse * guess)
 
 
+def log_sum(terms: Float[Array, "term ..."]) -> Float[Array, "..."]:
+    """log Σ exp(terms)."""
+    top = jax.lax.stop_gradient(terms).max(0)
+    return top + fast_log(jnp.exp(terms - top).sum(0))
+
+
+def log_sum_exp(features: Sequence[Array], kernels: Sequence[Array]) -> Float[Array, " trial"]:
+    """log Σ exp(Σ features.T @ kernels) over a mixture's parts."""
+    if features[0].shape[1] > 1:
+        return _by_products(jnp.concatenate(features), jnp.concatenate(kernels))
+    # Learning trials come one by one under `vmap`. They share only their first kernels.
+    own = (
+        f * k
+        for pair in zip(features[1:], kernels[1:], strict=True)
+        for f, k in zip(*pair, strict=True)
+    )
+    return log_sum(sum(own, features[0][:, 0] @ kernels[0]))[None]
+
+
 @jax.custom_jvp
-def log_sum_exp(
+def _by_products(
     features: Float[Array, "feature trial"], kernels: Float[Array, "feature part"]
 ) -> Float[Array, " trial"]:
-    """log Σ exp(features.T @ kernels) over a mixture's parts."""
     return _shares(features, kernels)[0]
 
 
@@ -36,8 +56,8 @@ def _shares(features: Array, kernels: Array) -> tuple[Array, Array, Array]:
     return shift + fast_log(moments[0]), shares, moments
 
 
-@log_sum_exp.defjvp
-def _log_sum_exp_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+@_by_products.defjvp
+def _by_products_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
     value, shares, moments = _shares(*primals)
     change = moments[1:] * tangents[0] + (tangents[1] @ shares) * primals[0]
     return value, change.sum(0) / moments[0]

@@ -1,5 +1,6 @@
 """A grid's cells. They are even in their own coordinate, `place`, which runs from 0 to 1."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -54,14 +55,20 @@ class Crowding(NamedTuple):
 
 
 class Cells(eqx.Module):
-    """Their positions are on the space's unit coordinate."""
+    """Their positions are on the unit coordinate; or if `linear`, in step with the stimulus."""
 
     space: AbstractSpace
     size: int = eqx.field(static=True)
     crowding: Crowding | None
+    linear: bool = eqx.field(static=True, default=False)
 
     def position(self, place: Values) -> Values:
-        return place if self.crowding is None else self.crowding.position(place)
+        t, space = place if self.crowding is None else self.crowding.position(place), self.space
+        return (space.from_unit(t) - space.low) / (space.high - space.low) if self.linear else t
+
+    def to_unit(self, position: Values) -> Values:
+        low, high = self.space.low, self.space.high
+        return self.space.to_unit(low + position * (high - low)) if self.linear else position
 
     def place(self, t: Values) -> Values:
         return t if self.crowding is None else self.crowding.place(t)
@@ -75,9 +82,33 @@ class Cells(eqx.Module):
         return self.position(midpoints(self.size))
 
     @property
+    def half_edges(self) -> Float[Array, " half+1"]:
+        return self.position(jnp.arange(2 * self.size + 1) / (2 * self.size))
+
+    @property
+    def gauss_points(self) -> tuple[Float[Array, "2 half"], Float[Array, "2 half"]]:
+        """Two in each half of a cell, and their weights."""
+        widths = jnp.diff(edges := self.half_edges)
+        points = edges[:-1] + widths * (0.5 + np.array([[-1], [1]]) / np.sqrt(12))
+        return points, jnp.broadcast_to(widths / 2, points.shape)
+
+    @property
     def weights(self) -> Float[Array, " cell"]:
         """With which a sum over the centres is `size` times an integral."""
         weights = np.ones(self.size)
         if not isinstance(self.space, Circle):
             weights[:3], weights[-3:] = END_WEIGHTS, END_WEIGHTS[::-1]
         return weights * self.width(midpoints(self.size))
+
+    def shares(self, t: Values) -> Float[Array, "cell ..."]:
+        """Of each centre, in the cubic through the four that are nearest to a point."""
+        place, cells = (
+            self.place(t) * self.size - 0.5,
+            np.arange(self.size).reshape(-1, *[1] * t.ndim),
+        )
+        first = jnp.floor(place) - 1
+        if not isinstance(self.space, Circle):
+            first = jnp.clip(first, 0, self.size - 4)
+        node, offsets = (cells - first) % self.size, [place - first - k for k in range(4)]
+        shares = [math.prod(offsets[j] / (k - j) for j in range(4) if j != k) for k in range(4)]
+        return jnp.select([node == k for k in range(4)], shares)

@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike
 from jaxcode.observers.cells import midpoints
 from jaxcode.observers.encoders import Encoding
 from jaxcode.observers.exact import Decoded, Observer
+from jaxcode.observers.learning import Learned
 from jaxcode.observers.spaces import Values
 
 POINTS = 100
@@ -30,7 +31,7 @@ def slope(encoding: Encoding, t: Values) -> Values:
 
 
 def prior_density(encoding: Encoding, x: Values) -> Values:
-    space, cells = encoding.space, encoding.code().cells
+    space, cells = encoding.space, encoding.cells
     log_mean = jax.nn.logsumexp(encoding.log_prior(cells.centres), b=cells.weights / cells.size)
     return jnp.exp(encoding.log_prior(space.to_unit(x)) - log_mean) / space.stretch(x)
 
@@ -48,11 +49,16 @@ def profile(
     encoding, space, decoded = observer.encoding, observer.space, observer.decode(precision)
     t, stretch, ones = space.to_unit(x), space.stretch(x), jnp.ones_like(x)
     bias, variability = bias_and_variability(decoded, x)
-    repulsion, _ = bias_and_variability(observer.decode(precision, flat_prior=True), x)
+    centres = space.from_unit(encoding.cells.centres)
+    flat = Learned(space.stretch(centres) if observer.linear_loss else jnp.ones_like(centres))
+    repulsion, _ = bias_and_variability(observer.decode(precision, flat), x)
     gain = 1 + jax.jvp(lambda x: bias_and_variability(decoded, x)[0], (x,), (ones,))[1]
     information = space.information(jnp.asarray(precision)) * slope(encoding, t) ** 2
     toward = _two_sided_slope(encoding.log_prior, t) / information
     away = -2 * _two_sided_slope(encoding.log_slope, t) / information
+    if observer.linear_loss:
+        # The same formula, with the prior and the information taken per unit of the stimulus.
+        toward, away = toward - space.length / information, away + 2 * space.length / information
     return {
         "prior": prior_density(encoding, x),
         "fisher_information": information / stretch**2,
@@ -72,6 +78,7 @@ def observer_curves(observer: Observer, label: str = "") -> Curves:
     span = jnp.linspace(0, max(observer.times), POINTS)
     precisions, _ = observer.precision(jnp.append(span, jnp.array(observer.times)))
     curves = {f"precision|{label}": (span, precisions[:POINTS])} if timed else {}
+    curves |= observer.learning.curves(label) if observer.learning else {}
     for context, own in observer.in_each_context():
         where = f"{label}|{context}"
         curves[f"prior|{where}"] = x, prior_density(own.encoding, x)

@@ -30,6 +30,10 @@ class AbstractDecoder(eqx.Module):
     def estimate(self, log_posterior: LogPosterior, cells: Cells) -> Estimates:
         """As a position among the cells."""
 
+    def under(self, prior: Float[Array, " cell"], log_likelihood: Array, cells: Cells) -> Estimates:
+        """The same, for one of many priors that share a likelihood."""
+        return self.estimate(log_likelihood + fast_log(prior), cells)
+
     @property
     @abc.abstractmethod
     def repulsion(self) -> ArrayLike:
@@ -43,8 +47,19 @@ class MeanDecoder(AbstractDecoder):
 
     def estimate(self, log_posterior: LogPosterior, cells: Cells) -> Estimates:
         top = jax.lax.stop_gradient(log_posterior).max(1)
-        features = cells.space.features(cells.centres)[:3] * cells.weights
+        features = (
+            cells.space.features(cells.centres)[: cells.space.centre_features] * cells.weights
+        )
         return cells.space.centre(features @ jnp.exp(log_posterior - top[:, None]).T)
+
+    def under(self, prior: Float[Array, " cell"], log_likelihood: Array, cells: Cells) -> Estimates:
+        """Over many trials, each sum is one matrix product."""
+        top = jax.lax.stop_gradient(log_likelihood).max(1)
+        features = (
+            cells.space.features(cells.centres)[: cells.space.centre_features] * cells.weights
+        )
+        likelihood = jnp.exp(log_likelihood - top[:, None])
+        return cells.space.centre([prior @ (each * likelihood).T for each in features])
 
 
 class ModeDecoder(AbstractDecoder):

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcode.errors import InputError, pick
+from jaxcode.numerics.normal import above_zero, fast_log
 from jaxcode.observers.cells import Cells, Crowding
 from jaxcode.observers.priors import AbstractPrior, SmoothCurve, named_prior
 from jaxcode.observers.spaces import AbstractSpace, Circle, Values
@@ -61,6 +62,27 @@ class Code(eqx.Module):
     table: Float[Array, " 2*grid+1"]
     bends: Float[Array, " 2*grid"]
     log_total: Float[Array, ""]
+    scatter: Float[Array, "cell perturbed"] | None = None
+    """With stimulus noise, the probability that a stimulus in one cell is encoded from another."""
+
+    def features(self, x: Values) -> Float[Array, "feature ..."]:
+        """Of stimuli. The first is 1."""
+        if self.scatter is None:
+            return self.cells.space.features(self(x))
+        shares = self.cells.shares(self.cells.space.to_unit(x))
+        return jnp.concatenate([jnp.ones_like(shares[:1]), shares])
+
+    def at_cells(self, kernel: Float[Array, "feature node"]) -> Float[Array, "cell node"]:
+        """A kernel's log densities, for a stimulus at each centre."""
+        logs = self.cells.space.features(self.table[1::2]).T @ kernel
+        if self.scatter is None:
+            return logs
+        top = jax.lax.stop_gradient(logs).max(0)
+        return top + fast_log(above_zero(self.scatter @ jnp.exp(logs - top)))
+
+    def weighting(self, kernel: Float[Array, "feature node"]) -> Float[Array, "feature node"]:
+        """Times `features`, the kernel's log densities for any stimulus."""
+        return kernel if self.scatter is None else jnp.pad(self.at_cells(kernel), ((1, 0), (0, 0)))
 
     def __call__(self, x: Values) -> Values:
         t, halves = self.cells.space.to_unit(x), 2 * self.cells.size
@@ -86,6 +108,7 @@ class Encoding(eqx.Module):
     encoder: AbstractEncoder
     grid: int = eqx.field(static=True, default=128)
     most_even: float = eqx.field(static=True, default=math.inf)
+    stimulus_noise: Parameter | None = None
 
     def log_slope(self, t: Values) -> Values:
         """log dF/dt, before F is scaled to end at 1."""
@@ -97,18 +120,32 @@ class Encoding(eqx.Module):
         x = self.space.from_unit(t)
         return self.prior.log_density(x, self.space) + jnp.log(self.space.stretch(x))
 
-    def code(self) -> Code:
+    @property
+    def cells(self) -> Cells:
         crowding = Crowding.following(self.log_slope) if self.grid > self.most_even else None
-        cells, halves = Cells(self.space, self.grid, crowding), 2 * self.grid
-        positions = cells.position(jnp.arange(halves + 1) / halves)
-        widths = jnp.diff(positions)
-        gauss = positions[:-1] + widths * (0.5 + np.array([[-1], [1]]) / np.sqrt(12))
-        log_slope = self.log_slope(gauss)
+        return Cells(self.space, self.grid, crowding)
+
+    def code(self, learned: Float[Array, "2 half"] | None = None) -> Code:
+        """An efficient encoder may follow a `learned` prior, given at the cells' Gauss points."""
+        cells = self.cells
+        positions, (gauss, weights) = cells.half_edges, cells.gauss_points
+        if learned is not None and isinstance(self.encoder, EfficientEncoder):
+            log_slope = fast_log(learned) / (self.encoder.p.value + 1)
+        else:
+            log_slope = self.log_slope(gauss)
         top = jax.lax.stop_gradient(log_slope).max()
-        early, late = jnp.exp(log_slope - top) * widths / 2
+        early, late = jnp.exp(log_slope - top) * weights
         sums = jnp.append(0, jnp.cumsum(early + late))
-        bends = np.sqrt(3) * (late - early) / sums[-1]
-        return Code(cells, positions, sums / sums[-1], bends, top + jnp.log(sums[-1]))
+        table, bends = sums / sums[-1], np.sqrt(3) * (late - early) / sums[-1]
+        return Code(cells, positions, table, bends, top + jnp.log(sums[-1]), self._scatter(cells))
+
+    def _scatter(self, cells: Cells) -> Float[Array, "cell perturbed"] | None:
+        """A perturbed stimulus stays within the space."""
+        if self.stimulus_noise is None:
+            return None
+        variance = (self.stimulus_noise.value / self.space.length) ** 2 + (0.1 / self.grid) ** 2
+        logs = self.space.features(cells.centres).T @ self.space.kernel(cells.centres, variance)
+        return jax.nn.softmax(logs + jnp.log(cells.weights), axis=1)
 
 
 def named_encoding(

@@ -16,9 +16,11 @@ from jaxcode.data.trials import Trials
 from jaxcode.dynamics.laws import Constant, Linear, Saturating
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import listing
+from jaxcode.numerics.normal import fast_log
 from jaxcode.numerics.polynomials import Shares, interpolation
-from jaxcode.observers.decoders import AbstractDecoder
+from jaxcode.observers.decoders import AbstractDecoder, MeanDecoder
 from jaxcode.observers.encoders import Code, Encoding
+from jaxcode.observers.learning import AbstractRule, Learned, Learning, Seen
 from jaxcode.observers.priors import TablePrior
 from jaxcode.observers.spaces import AbstractSpace, Values
 from jaxcode.parameters import parameters_of
@@ -26,6 +28,7 @@ from jaxcode.parameters import parameters_of
 BLUR, NARROWEST = 0.75, 0.6
 """The widths, in grid steps, at which a sum of normal kernels is smooth, and nearly so."""
 Nodes = Float[Array, " measurement"]
+LASTING = Learned()
 
 
 class Mixture(NamedTuple):
@@ -54,25 +57,33 @@ class Decoded(eqx.Module):
         return self.measurements[1] - self.measurements[0]
 
     def weighting(self, blur: ArrayLike = 0.0) -> Float[Array, "feature measurement"]:
-        """Times a code's features, the log probability of each measurement."""
+        """Times a stimulus's features, the log probability of each measurement."""
         # A kernel narrower than the grid is widened, so that the weights always sum to one.
         variance = soft_maximum(self.variance - blur, (NARROWEST * self.step) ** 2) + blur
         kernel = self.space.kernel(self.measurements, variance, blur)
-        return kernel.at[0].add(-jax.nn.logsumexp(self.space.features(jnp.array(0.5)) @ kernel))
+        total = jax.nn.logsumexp(self.space.features(jnp.array(0.5)) @ kernel)
+        return self.code.weighting(kernel.at[0].add(-total))
 
     def weights(self, x: Values, weighting: Array | None = None) -> Float[Array, "... measurement"]:
         weighting = self.weighting() if weighting is None else weighting
-        return jnp.exp(jnp.tensordot(self.space.features(self.code(x)), weighting, (0, 0)))
+        return jnp.exp(jnp.tensordot(self.code.features(x), weighting, (0, 0)))
 
-    def with_noise(self, variance: Array | float) -> Mixture:
-        """Noise narrower than the grid would leave spikes. So some of the measurement's variance
-        is moved into the kernels, which is exact wherever the estimate is linear over a step.
-        """
+    @property
+    def _slopes(self) -> tuple[Nodes, Nodes]:
+        """The estimate's first two derivatives in the measurement."""
         before, after = self.space.neighbours(self.estimates)
-        slope, bend = (before + after) / (2 * self.step), (after - before) / self.step**2
+        return (before + after) / (2 * self.step), (after - before) / self.step**2
+
+    def blur(self, variance: Array | float) -> Float[Array, ""]:
+        """Noise narrower than the grid would leave spikes. So this much of the measurement's
+        variance is moved into the kernels. That is exact where the estimate is linear over a step.
+        """
         wanted = (BLUR * self.step) ** 2
-        blur = wanted * jnp.exp(-variance / (wanted * jnp.max(slope**2) + 1e-30))
-        blur = blur * (1 + (2 * blur / self.variance) ** 8) ** (-1 / 8)
+        blur = wanted * jnp.exp(-variance / (wanted * jnp.max(self._slopes[0] ** 2) + 1e-30))
+        return blur * (1 + (2 * blur / self.variance) ** 8) ** (-1 / 8)
+
+    def with_noise(self, variance: Array | float, blur: Array | None = None) -> Mixture:
+        (slope, bend), blur = self._slopes, self.blur(variance) if blur is None else blur
         centres, variances = self.estimates + bend * blur / 2, variance + slope**2 * blur
         return Mixture(self.weighting(blur), centres, variances)
 
@@ -95,7 +106,8 @@ class Observer(eqx.Module):
     """Precision law, encoder and decoder. `times` are the exposures that curves are drawn for.
 
     With `nodes`, each trial has its own precision, and is interpolated between that many tables.
-    Its measurements run for `reach` sds beyond the space.
+    Its measurements run for `reach` sds beyond the space. A `linear_loss` is of the stimulus
+    itself, whatever the space's scale.
     """
 
     encoding: Encoding
@@ -104,6 +116,8 @@ class Observer(eqx.Module):
     times: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
     nodes: int = eqx.field(static=True, default=0)
     reach: float = eqx.field(static=True, default=7.0)
+    linear_loss: bool = eqx.field(static=True, default=False)
+    learning: Learning | None = None
 
     @property
     def space(self) -> AbstractSpace:
@@ -145,20 +159,48 @@ class Observer(eqx.Module):
         solution = self.dynamics.solve(jnp.ravel(jnp.asarray(time, float)))
         return solution.precision.reshape(jnp.shape(time)), solution.status
 
+    def learned(self, seen: Seen) -> Learned:
+        """Each trial's priors."""
+        learning, cells = self.learning, self.encoding.cells
+
+        def priors(rule: AbstractRule | None, points: Values, weights: Values) -> Values | None:
+            log_lasting = self.encoding.log_prior(points)
+            arguments = (self.space, seen, points, weights, log_lasting)
+            return learning and rule and learning.priors(rule, *arguments)
+
+        return Learned(
+            priors(learning and learning.decoder, cells.centres, cells.weights / cells.size),
+            priors(learning and learning.encoder, *cells.gauss_points),
+        )
+
+    @property
+    def shares_likelihood(self) -> bool:
+        """Whether trials under learned priors can do without a table each."""
+        adapts = self.learning is not None and self.learning.encoder is not None
+        return isinstance(self.decoder, MeanDecoder) and not adapts
+
     def decode(
-        self, precision: ArrayLike, flat_prior: bool = False, least: Array | None = None
+        self, precision: ArrayLike, learned: Learned = LASTING, least: Array | None = None
     ) -> Decoded:
         """Its measurements cover those at the `least` precision, by default this one."""
         encoding, space = self.encoding, self.space
-        code, variance = encoding.code(), space.variance(jnp.asarray(precision) + 1e-9)
+        code, variance = (
+            encoding.code(learned.encoder),
+            space.variance(jnp.asarray(precision) + 1e-9),
+        )
         widest = variance if least is None else space.variance(least)
         measurements = space.measurements(widest, encoding.grid, self.reach)
-        # The first feature is the same in every cell, so the prior can take its place.
-        kernels = space.kernel(measurements, variance).at[0].set(1)
-        log_prior = (jnp.zeros_like if flat_prior else encoding.log_prior)(code.cells.centres)
-        log_posterior = kernels.T @ space.features(code.table[1::2]).at[0].set(log_prior)
-        estimates = self.decoder.estimate(log_posterior, code.cells)
-        return Decoded(code, log_prior, measurements, estimates, variance)
+        log_likelihood = code.at_cells(space.kernel(measurements, variance).at[0].set(0)).T
+        cells, t = dataclasses.replace(code.cells, linear=self.linear_loss), code.cells.centres
+        # A density on the loss's scale.
+        log_prior = -jnp.log(space.stretch(space.from_unit(t))) if self.linear_loss else 0 * t
+        if learned.decoder is None:
+            log_prior += encoding.log_prior(t)
+            positions = self.decoder.estimate(log_likelihood + log_prior, cells)
+        else:
+            positions = self.decoder.under(learned.decoder, log_likelihood + log_prior, cells)
+            log_prior += fast_log(learned.decoder)
+        return Decoded(code, log_prior, measurements, cells.to_unit(positions), variance)
 
     def contexts(self, trials: Trials) -> Int[np.ndarray, " trial"]:
         """Each trial's row in a tabulated prior."""

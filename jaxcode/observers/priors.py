@@ -67,9 +67,10 @@ class LogNormalPrior(AbstractPrior):
 
 class PowerPrior(AbstractPrior):
     exponent: Parameter
+    offset: Parameter | None = None
 
     def log_density(self, x: Values, space: AbstractSpace) -> Values:
-        return -self.exponent.value * jnp.log(x)
+        return -self.exponent.value * jnp.log(x if self.offset is None else x + self.offset.value)
 
 
 class CardinalPrior(AbstractPrior):
@@ -175,6 +176,11 @@ def named_prior(name: Any, space: AbstractSpace, smoothness: float) -> AbstractP
         "upward": lambda: triangle(high, False),
         "downward": lambda: triangle(low, False),
     }
+    if low >= 0:
+        choices["offset-power"] = lambda: PowerPrior(
+            real("prior_exponent", 1.0, 0.5, limit=Limit(SLOPING.meaning, 12.0)),
+            positive("prior_offset", span / 200, 1.5, limit=Limit("the prior is exponential", 7.0)),
+        )
     if low > 0:
         choices["power"] = lambda: PowerPrior(real("prior_exponent", 1.0, 1.5, limit=SLOPING))
         choices["lognormal"] = lambda: LogNormalPrior(

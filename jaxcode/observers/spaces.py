@@ -7,7 +7,7 @@ axis, so that all pairs of points and centres cost one matrix product.
 import abc
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcode.data.space import Space
 from jaxcode.errors import InputError
+from jaxcode.numerics.normal import fast_log
 from jaxcode.numerics.sphere import log_i0e
 from jaxcode.numerics.turns import TURN, cosine_and_sine
 
@@ -29,6 +30,8 @@ class AbstractSpace(eqx.Module):
     low: eqx.AbstractVar[float]
     high: eqx.AbstractVar[float]
     length: eqx.AbstractVar[float]
+    centre_features: eqx.AbstractClassVar[int]
+    """How many features `centre` reads."""
 
     def to_unit(self, x: Values) -> Values:
         return (x - self.low) / (self.high - self.low)
@@ -80,7 +83,7 @@ class AbstractSpace(eqx.Module):
         """The mean and the variance of points, weighted along the last axis."""
 
     @abc.abstractmethod
-    def centre(self, sums: Float[Array, "3 ..."]) -> Values:
+    def centre(self, sums: Sequence[Values] | Float[Array, "feature ..."]) -> Values:
         """The mean of points, from weighted sums of their first features."""
 
     @abc.abstractmethod
@@ -99,6 +102,7 @@ class Interval(AbstractSpace):
     high: float
     length: float
     log: bool = eqx.field(static=True)
+    centre_features: ClassVar[int] = 2
 
     def __init__(self, low: float, high: float, log: bool = False):
         self.low, self.high, self.log = float(low), float(high), log
@@ -139,7 +143,7 @@ class Interval(AbstractSpace):
         self, centre: Values, variance: Values, blur: ArrayLike = 0.0
     ) -> Float[Array, "feature ..."]:
         centre, variance = jnp.broadcast_arrays(centre - 0.5, variance - blur)
-        constant = -(centre**2 / variance + jnp.log(TURN * variance)) / 2
+        constant = -(centre**2 / variance + fast_log(TURN * variance)) / 2
         return jnp.stack([constant, centre / variance, -0.5 / variance])
 
     def draw(self, key: PRNGKeyArray, centre: Values, variance: Values) -> Values:
@@ -149,7 +153,7 @@ class Interval(AbstractSpace):
         mean = weights @ points
         return mean, jnp.sum(weights * (points - mean[..., None]) ** 2, axis=-1)
 
-    def centre(self, sums: Float[Array, "3 ..."]) -> Values:
+    def centre(self, sums: Sequence[Values] | Float[Array, "feature ..."]) -> Values:
         return 0.5 + sums[1] / sums[0]
 
     def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:
@@ -164,6 +168,7 @@ class Circle(AbstractSpace):
     low: float = eqx.field(static=True)
     high: float = eqx.field(static=True)
     length: float = eqx.field(static=True)
+    centre_features: ClassVar[int] = 3
 
     def __init__(self, low: float, high: float):
         self.low, self.high, self.length = low, high, high - low
@@ -211,7 +216,7 @@ class Circle(AbstractSpace):
         sums = jnp.stack([weights @ wave for wave in self.features(points)[:3]])
         return self.centre(sums), -jnp.log(sums[1] ** 2 + sums[2] ** 2) / TURN**2
 
-    def centre(self, sums: Float[Array, "3 ..."]) -> Values:
+    def centre(self, sums: Sequence[Values] | Float[Array, "feature ..."]) -> Values:
         return jnp.arctan2(sums[2], sums[1]) / TURN % 1
 
     def mean_stimulus(self, weights: Values, centres: Values, variances: Values) -> Values:

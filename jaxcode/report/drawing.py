@@ -85,7 +85,9 @@ def lines(
     colours = colours or palette(table[hue])
     for label, rows in table.groupby(hue, sort=False):
         axes.plot(rows[x], rows[y], color=colours[label], **style)
-        if band:
+        if band and len(rows) == 1:
+            axes.vlines(rows[x], rows["lower"], rows["upper"], colours[label], lw=12, alpha=0.25)
+        elif band:
             axes.fill_between(
                 rows[x], rows["lower"], rows["upper"], color=colours[label], alpha=0.18, lw=0
             )

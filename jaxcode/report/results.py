@@ -26,6 +26,7 @@ from jaxcode.report.drawing import (
     use_scale,
 )
 from jaxcode.report.effects import effect_sections
+from jaxcode.report.learning import learning_sections
 from jaxcode.report.page import SIMULATED, Page, Section
 from jaxcode.results.diagnostics import quantities
 from jaxcode.results.fit import Fit
@@ -33,7 +34,8 @@ from jaxcode.results.posterior import Posterior
 from jaxcode.results.result import Result
 from jaxcode.tasks.comparison import Comparison
 
-OVER_TIME = ("precision", "value", "bound", "clock")
+AXES = dict.fromkeys(("precision", "value", "bound", "clock"), "time") | {"weight": "lag"}
+"""Of the curves that do not run over the stimuli."""
 GOOD, ROUGH = 0.85, 0.5
 """The least shares of observed summaries that lie within the range of the simulated ones."""
 SLOPE_PRIORS = (
@@ -64,7 +66,7 @@ def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
     labels = condition_labels(result, trials) if result.model else np.full(len(trials), "")
     for own, name in zip(axes, names, strict=False):
         table = curves[curves["curve"] == name]
-        table = table if name in OVER_TIME else _where_shown(table, result)
+        table = table if name in AXES else _where_shown(table, result)
         if name not in ("bias", "value") and (table["value"] >= 0).all():
             table = table.assign(lower=table["lower"].clip(lower=0))
         if (table["subject"] != "").any():
@@ -73,8 +75,8 @@ def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
         else:
             lines(own, table, "x", "value", colours=colours, band=True)
         _frame_values(own, table["value"])
-        own.set(xlabel="time" if name in OVER_TIME else "stimulus", ylabel=name)
-        if name not in OVER_TIME:
+        own.set(xlabel=AXES.get(name, "stimulus"), ylabel=name)
+        if name not in AXES:
             use_scale(own, trials.layout.scale)
             for label in pd.unique(labels)[:8]:
                 mark_stimuli(own, trials[labels == label].stimuli, colours.get(label, "0.5"))
@@ -121,6 +123,8 @@ def plot_checks(checks: pd.DataFrame) -> Figure:
         own.set(xlabel=axis, ylabel=name)
         if axis == "set size":
             own.set_xticks(table["x"].unique()[:12])
+        if axis == "condition":
+            own.set(xticks=[], xlim=(-0.7, table["x"].max() + 0.7))
     legend(figure, colours, {"observed": DOTS, "simulated": {}})
     return figure
 
@@ -164,11 +168,13 @@ def goodness(checks: pd.DataFrame) -> str:
     verdict = "misses the data systematically"
     if share >= ROUGH:
         verdict = "reproduces the data well" if share >= GOOD else "follows the data only roughly"
-    where = ", ".join(filter(None, [f"{worst['axis']} {worst['x']:.3g}", worst["condition"]]))
+    place = f"{worst['axis']} {worst['x']:.3g}" * (worst["axis"] != "condition")
+    where = ", ".join(filter(None, [place, worst["condition"]]))
     return (
         f"The model {verdict}: {share * len(checks):.0f} of {len(checks)} observed summaries lie "
         f"within the 95% range of its simulations. The clearest gap is in {worst['check']}: "
-        f"{worst['observed']:.3g} observed against {worst['predicted']:.3g} predicted, at {where}."
+        f"{worst['observed']:.3g} observed against {worst['predicted']:.3g} predicted"
+        + (f", at {where}." if where else ".")
     )
 
 
@@ -228,7 +234,7 @@ def result_page(
                 sections.append(dataclasses.replace(section, table=None))
         except InputError as error:
             cautions.append(f"A predictive check could not be simulated. {error}")
-        sections += _observer(result, cautions)
+        sections += [*learning_sections(result), *_observer(result, cautions)]
     if loo is not None:
         se = loo["elpd"].std() * np.sqrt(len(loo))
         findings.append(f"Leave-one-out log-likelihood: {loo['elpd'].sum():,.1f} ± {se:.1f}.")
@@ -253,6 +259,9 @@ def _checks(name: str, title: str, checks: pd.DataFrame) -> Section:
         text += " From the bottom up, times are the 10, 30, 50, 70 and 90% quantiles."
     accuracy = checks.query("check == 'accuracy' and axis == 'set size'")
     shown = accuracy.rename(columns={"x": "set_size"}).drop(columns=["check", "axis"])
+    if (slopes := checks["check"] == "slope").any():
+        text += " A slope is of estimate on stimulus, averaged over subjects."
+        shown = checks[slopes].drop(columns=["x", "axis"])
     return Section(name, title, text, plot_checks(checks), shown if len(shown) else None, checks)
 
 
@@ -276,12 +285,12 @@ def _estimates(result: Result) -> Iterator[Section]:
     if len(result.curves) and np.isfinite(result.curves["value"]).all():
         text = "Bands, where the data determine them, are 95% intervals."
         text = "A line for each subject." if getattr(result, "per_subject", False) else text
-        if not result.curves["curve"].isin(OVER_TIME).all():
+        if not result.curves["curve"].isin(list(AXES)).all():
             text += " Low histograms show where the stimuli lie."
         if any(each.numbers for each in result.predictors.formulas.values()):
             text += " A formula is at its mean over each condition's trials."
         layout = result.trials.layout
-        if not (layout.time or layout.rt) and result.curves["curve"].isin(OVER_TIME).any():
+        if not (layout.time or layout.rt) and result.curves["curve"].map(AXES).eq("time").any():
             text += " With no times in the data, only the end of a time course is measured."
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
 

@@ -25,7 +25,7 @@ from jaxcode.report.drawing import (
     styled,
 )
 from jaxcode.report.page import SIMULATED, Page, Section
-from jaxcode.report.results import OVER_TIME, footer, plot_checks
+from jaxcode.report.results import AXES, footer, plot_checks
 from jaxcode.results.posterior import Posterior
 from jaxcode.results.result import Result
 
@@ -57,7 +57,7 @@ def plot_slopes(local: xr.Dataset, name: str) -> Figure:
     for own, (_, rows) in zip(axes, table.groupby("parameter", sort=False), strict=True):
         lines(own, rows, "x", "change", colours=colours)
         own.set(
-            xlabel="time" if name in OVER_TIME else "stimulus",
+            xlabel=AXES.get(name, "stimulus"),
             ylabel=f"change in {name}",
         )
     legend(figure, colours)

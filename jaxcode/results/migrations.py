@@ -31,8 +31,9 @@ def from_format_1(notes: Notes, tree: xr.DataTree) -> None:
     )
 
 
-def from_format_2(notes: Notes) -> None:
-    """Its grids were all even."""
+def from_format_2(notes: Notes, tree: xr.DataTree) -> None:
+    """Its grids were all even, and it kept no row but the trials."""
+    tree["trials/place"] = xr.DataArray(np.arange(tree["trials"].sizes["row"]), dims="row")
     if (recipe := notes["model"]) and recipe["name"] in (*OBSERVERS, "bayesian-comparison"):
         recipe["settings"]["even"] = True
 

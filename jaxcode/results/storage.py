@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jaxcode.data.columns import read_subjects
+from jaxcode.data.history import History
 from jaxcode.data.layout import Layout
 from jaxcode.data.table import Table
 from jaxcode.data.trials import Trials
@@ -62,7 +64,12 @@ def save(result: Result, path: str | os.PathLike) -> None:
     by_trial = {"subject": trials.subject, "pointwise": result.pointwise}
     by_trial |= {"out_of": trials.weight} if trials.counted else {}
     response = (("row", "part")[: trials.response.ndim], trials.response)
-    text = trials.table.cells.to_csv(index_label=["", ""]).encode()
+    # Of the rows that were seen but not used, only those of these subjects are kept.
+    seen = trials.history.table
+    theirs = pd.Index(trials.subjects).get_indexer(read_subjects(seen, trials.layout)) >= 0
+    theirs[trials.place] = True
+    by_trial["place"] = np.cumsum(theirs)[trials.place] - 1
+    unused = np.setdiff1d(np.flatnonzero(theirs), trials.place)
     groups: dict[str, Any] = {
         "/": xr.Dataset(attrs={"jaxcode_format": FORMAT, "kind": kind, "notes": json.dumps(notes)}),
         "parameters": _from_frame(result.parameters),
@@ -71,7 +78,8 @@ def save(result: Result, path: str | os.PathLike) -> None:
         "inputs": xr.Dataset(
             {k: ([f"{k}_place"] * (x.ndim - 1) + ["trial"], x) for k, x in trials.inputs.items()}
         ),
-        "source": xr.Dataset({"csv": ("byte", np.frombuffer(text, np.uint8))}),
+        "source": _from_table(trials.table),
+        "unscored": _from_table(seen[unused].without(trials.layout.responses)),
     }
     if isinstance(result, Fit):
         groups["units"] = _from_frame(result.units)
@@ -95,6 +103,11 @@ def _from_frame(frame: pd.DataFrame) -> xr.Dataset:
     return xr.Dataset(
         {k: ("row", x.astype(str) if x.dtype == object else x) for k, x in arrays.items()}
     )
+
+
+def _from_table(table: Table) -> xr.Dataset:
+    text = table.cells.to_csv(index_label=["", ""]).encode()
+    return xr.Dataset({"csv": ("byte", np.frombuffer(text, np.uint8))})
 
 
 def _encoding(variable: Any) -> dict[str, Any]:
@@ -130,7 +143,7 @@ def load(path: str | os.PathLike, model: Model | AbstractTask | None = None) -> 
     if version == 1:
         from_format_1(notes, tree)
     if version <= 2:
-        from_format_2(notes)
+        from_format_2(notes, tree)
     trials = _trials(tree, notes)
     fields = {name: notes[name] for name in PLAIN + EXTRA[kind]} | {
         "model": notes["model"] and from_recipe(notes["model"]).refined(notes["refinements"]),
@@ -154,16 +167,26 @@ def _to_frame(node: Any) -> pd.DataFrame:
     return pd.DataFrame({name: values.to_numpy() for name, values in node.data_vars.items()})
 
 
+def _cells(node: Any) -> pd.DataFrame:
+    text = io.BytesIO(node["csv"].to_numpy().tobytes())
+    return pd.read_csv(text, dtype=str, keep_default_na=False, index_col=[0, 1])
+
+
 def _trials(tree: Any, notes: dict[str, Any]) -> Trials:
-    text = io.BytesIO(tree["source/csv"].to_numpy().tobytes())
-    cells = pd.read_csv(text, dtype=str, keep_default_na=False, index_col=[0, 1])
-    stored = notes["trials"]
+    cells, stored, layout = _cells(tree["source"]), notes["trials"], Layout(**notes["layout"])
+    place, seen = tree["trials/place"].to_numpy(), cells
+    used, first = np.unique(place, return_index=True)
+    if "unscored" in tree:
+        seen = pd.concat([cells.iloc[first], _cells(tree["unscored"])]).fillna("")
+        seen = seen.iloc[np.argsort(np.r_[used, np.setdiff1d(np.arange(len(seen)), used)])]
     return Trials(
         Table(cells, unread=tuple(notes["unread"])),
         {name: values.to_numpy() for name, values in tree["inputs"].data_vars.items()},
         tree["trials/response"].to_numpy(),
         tree["trials/subject"].to_numpy().astype(object),
-        Layout(**notes["layout"]),
+        History(Table(seen), layout),
+        place,
+        layout,
         tuple(stored["codes"]),
         tuple(map(tuple, stored["left_out"])),
         tuple(stored["groups"]),

@@ -54,7 +54,7 @@ class Estimates(eqx.Module):
     """
 
     space: AbstractSpace
-    code: ByTrial
+    features: Float[Array, "feature trial"]
     mixture: Mixture
     shares: Shares | None
     lapse: Float[Array, ""] | None
@@ -88,6 +88,9 @@ class Estimates(eqx.Module):
         shared_out = (features[:, None] * self.shares.T).reshape(-1, features.shape[1])
         return shared_out, kernels.reshape(-1, kernels.shape[-1])
 
+    def _log_sum(self, *pairs: tuple[Array, Array]) -> ByTrial:
+        return log_sum_exp(*zip(*(self._over_nodes(*pair) for pair in pairs), strict=True))
+
     def _interpolated(self, values: Array) -> Float[Array, "*trial measurement"]:
         return values if self.shares is None else self.shares @ values
 
@@ -95,7 +98,7 @@ class Estimates(eqx.Module):
     def _kernels(self) -> tuple[Array, Array]:
         """The mixture's centres and variances on each trial."""
         _, centres, variances = self.mixture
-        shape = (len(self.code), self.mixture.centres.shape[-1])
+        shape = (self.features.shape[1], self.mixture.centres.shape[-1])
         if self.shares is not None:
             centres = centres[0] + self.shares @ self.space.difference(centres, centres[0])
             variances = jnp.exp(self.shares @ jnp.log(variances))
@@ -106,9 +109,9 @@ class Estimates(eqx.Module):
         if rounding:
             variances = variances + rounding / space.stretch(space.from_unit(centres)) ** 2
         t = space.to_unit(response)
-        features = jnp.concatenate([space.features(self.code), space.features(t)])
-        kernels = jnp.concatenate([weighting, space.kernel(centres, variances)])
-        density = log_sum_exp(*self._over_nodes(features, kernels))
+        density = self._log_sum(
+            (self.features, weighting), (space.features(t), space.kernel(centres, variances))
+        )
         if isinstance(space, Circle):
             return with_lapse(density, 0.0, self.lapse) - jnp.log(space.stretch(response))
         inside, beyond = (response >= space.low) & (response <= space.high), jnp.abs(t - 0.5) - 0.5
@@ -143,8 +146,7 @@ class Estimates(eqx.Module):
         side, (weighting, centres, variances) = 1 if upper else -1, self.mixture
         edge = self.space.to_unit(jnp.asarray(end - side * self.readout.resolution / 2, float))
         tails = log_ndtr(side * (centres - edge) * inverse_sqrt(variances))
-        features = self.space.features(self.code)
-        mass = log_sum_exp(*self._over_nodes(features, weighting.at[0].add(tails)))
+        mass = self._log_sum((self.features, weighting.at[0].add(tails)))
         return self._with_guesses(
             mass, *_guessed(*((edge, ENDLESS) if upper else (-ENDLESS, edge)))
         )
@@ -160,7 +162,7 @@ class Estimates(eqx.Module):
 
     @property
     def _log_weights(self) -> Float[Array, "trial measurement"]:
-        features, kernels = self._over_nodes(self.space.features(self.code), self.mixture.weighting)
+        features, kernels = self._over_nodes(self.features, self.mixture.weighting)
         return features.T @ kernels
 
     @property
@@ -183,7 +185,7 @@ class Estimates(eqx.Module):
     def sample(self, key: PRNGKeyArray) -> ByTrial:
         """Wild responses are not simulated: they have no mean, and would swamp every summary."""
         first, second = jax.random.split(key)
-        pick, slip, guess = jax.random.uniform(first, (3, len(self.code)))
+        pick, slip, guess = jax.random.uniform(first, (3, self.features.shape[1]))
         below = jnp.cumsum(jax.nn.softmax(self._log_weights), axis=1)[:, :-1]
         measurement = jnp.arange(len(pick)), jnp.sum(below < pick[:, None], axis=1)
         t = self.space.draw(second, *(each[measurement] for each in self._kernels))

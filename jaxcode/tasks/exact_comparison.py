@@ -1,14 +1,14 @@
 """Comparing two options, each seen by an exact observer with an exposure of its own."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
@@ -18,11 +18,13 @@ from jaxcode.observers import modes
 from jaxcode.observers.curves import observer_curves
 from jaxcode.observers.decoders import ModeDecoder
 from jaxcode.observers.exact import Decoded, Observer, soft_maximum
+from jaxcode.observers.learning import Learned
 from jaxcode.observers.spaces import Circle
 from jaxcode.parameters import map_parameters, value_of
 from jaxcode.tasks.choices import Binary
 from jaxcode.tasks.comparison import Decision
-from jaxcode.tasks.task import AbstractTask, Batching, Curves, Responses
+from jaxcode.tasks.each_trial import histories_of, map_trials, seen_in
+from jaxcode.tasks.task import AbstractTask, Batching, Curves, Histories, Responses
 
 Pair = Float[Array, "2 trial"]
 NODES = 4
@@ -57,10 +59,14 @@ class ExactComparison(AbstractTask):
     @property
     def batching(self) -> Batching:
         batching = Batching.tabulated(self.observers[0].encoding.grid)
+        if self.observers[0].learning:
+            return batching._replace(overhead=4, alone=1, cost=batching.alone)
         tables = max(1, self.observers[0].nodes) ** (1 if self.alike else len(self.observers))
         return batching._replace(at_once=batching.at_once // tables, cost=tables)
 
-    def interpolated(self, trials: Trials, options_differ: bool) -> Self:
+    def interpolated(self, trials: Trials, options_differ: bool) -> Self | None:
+        if self.observers[0].learning:
+            return None
         alike = not (options_differ or np.ptp(self.inputs_of(trials)["time"], axis=0).any())
         return type(self)(
             self.observers[0].interpolating(NODES), self.decision, self.options, alike
@@ -85,13 +91,18 @@ class ExactComparison(AbstractTask):
         """Two on an interval, with nothing added to their difference."""
         observer, decision = self.observers[0], self.decision
         plain = len(self.observers) == 2 and decision.bias is None and decision.noise is None
+        plain &= observer.encoding.stimulus_noise is None
         on_interval = not isinstance(observer.space, Circle)
         return plain and on_interval and isinstance(observer.decoder, ModeDecoder)
 
     def shortcuts(self, trials: Trials) -> Mapping[str, np.ndarray]:
         """Most designs have a few standards, and each then meets the other option's table once."""
-        items, side = trials.inputs["items"], trials.inputs["side"]
-        if len(self.observers) == 1 or len(items) > 2 or self._compares_modes:
+        items, side, learns = (
+            trials.inputs["items"],
+            trials.inputs["side"],
+            self.observers[0].learning,
+        )
+        if len(self.observers) == 1 or len(items) > 2 or self._compares_modes or learns:
             return {}
         values = [np.unique(items[side == sign]) for sign in (1, -1)]
         if len(values[option := int(len(values[1]) <= len(values[0]))]) > MOST_STANDARDS:
@@ -103,36 +114,62 @@ class ExactComparison(AbstractTask):
         finer = tuple(observer.refined() for observer in self.observers)
         return eqx.tree_at(lambda task: task.observers, super().refined() or self, finer)
 
-    def _tables(self, features: Mapping[str, Any]) -> tuple[tuple, tuple, Array]:
-        """Each option's tables and shares, from one batch, which is compiled once."""
+    def histories(self, trials: Trials) -> Histories | None:
+        return self.observers[0].learning and histories_of(trials)
+
+    def _each_option(self, function: Callable, context: Array, arguments: PyTree) -> PyTree:
+        """`function(observer, argument)` for the options as one batch, which is compiled once."""
         leaves = map(jnp.array, zip(*map(jax.tree.leaves, self.observers), strict=True))
         both = jax.tree.unflatten(jax.tree.structure(self.observers[0]), leaves)
-        *tables, status = jax.vmap(
-            lambda observer, time: observer.in_context(features["context"][0]).tables(time)
-        )(both, features["time"])
-        each = [jax.tree.map(lambda x, n=n: x[n], tables) for n in range(len(self.observers))]
-        decoded, shares = zip(*each, strict=True)
-        return decoded, shares, status.max()
+        return jax.vmap(lambda each, x: function(each.in_context(context), x))(both, arguments)
+
+    def _apart(self, batch: PyTree) -> list[PyTree]:
+        return [jax.tree.map(lambda x, n=n: x[n], batch) for n in range(len(self.observers))]
 
     def respond(self, features: Mapping[str, Any]) -> tuple[Responses, Array]:
-        decoded, shares, status = self._tables(features)
+        learns = self.observers[0].learning
+        log_probs, status = (self._learning if learns else self._tabulated)(features)
+        choices = Binary(log_probs, lapse=value_of(self.decision.lapse))
+        answers, solved = self.decision.answer(choices)
+        return answers, jnp.maximum(status.max(), solved)
+
+    def _tabulated(self, features: Mapping[str, Any]) -> tuple[Pair, Array]:
+        *tables, status = self._each_option(
+            Observer.tables, features["context"][0], features["time"]
+        )
+        decoded, shares = zip(*self._apart(tables), strict=True)
+        if shares[0] is None:
+            return self._log_probs(list(decoded), features), status
 
         def log_odds(*decoded: Decoded) -> Float[Array, " trial"]:
             return jnp.diff(self._log_probs(list(decoded), features), axis=0)[0]
 
-        if shares[0] is None:
-            log_probs = self._log_probs(list(decoded), features)
+        if self.alike or len(decoded) == 1:
+            odds = jnp.einsum("nt,tn->t", jax.vmap(log_odds)(*decoded), shares[0])
         else:
-            if self.alike or len(decoded) == 1:
-                odds = jnp.einsum("nt,tn->t", jax.vmap(log_odds)(*decoded), shares[0])
-            else:
-                at_nodes = jax.vmap(jax.vmap(log_odds, (None, 0)), (0, None))(*decoded)
-                odds = jnp.einsum("mnt,tm,tn->t", at_nodes, *shares)
-            log_probs = jax.nn.log_sigmoid(jnp.stack([-odds, odds]))
-        answers, solved = self.decision.answer(
-            Binary(log_probs, lapse=value_of(self.decision.lapse))
+            at_nodes = jax.vmap(jax.vmap(log_odds, (None, 0)), (0, None))(*decoded)
+            odds = jnp.einsum("mnt,tm,tn->t", at_nodes, *shares)
+        return jax.nn.log_sigmoid(jnp.stack([-odds, odds])), status
+
+    def _learning(self, features: Mapping[str, Any]) -> tuple[Pair, Array]:
+        context, seen = features["context"][0], seen_in(features)
+        (precision, status), learned = self._each_option(
+            lambda each, time: (each.precision(time[0]), each.learned(seen)),
+            context,
+            features["time"],
         )
-        return answers, jnp.maximum(status, solved)
+
+        def one(trial: tuple[Learned, dict[str, Array]]) -> Float[Array, " 2"]:
+            both = self._each_option(
+                lambda each, x: each.decode(*x), context, (precision, trial[0])
+            )
+            return self._log_probs(self._apart(both), trial[1])[:, 0]
+
+        own = {
+            k: jnp.moveaxis(features[k], -1, 0)[..., None] for k in ("items", "side", "criterion")
+        }
+        learned = jax.tree.map(lambda x: x.swapaxes(0, 1), learned)
+        return map_trials(one, (learned, own), 8).T, status
 
     def _log_probs(self, decoded: list[Decoded], features: Mapping[str, Any]) -> Pair:
         log_probs = self._one_item_each(decoded, features)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxcode.data.trials import Trials
 from jaxcode.diffusion.part import Diffusion, diffusion_of, map_diffusions
@@ -33,6 +33,14 @@ class Responses(Protocol):
     def mean(self) -> Float[Array, "trial *part"]: ...
 
 
+class Histories(NamedTuple):
+    """`arrays` have a row for each sequence. Each trial has a `sequence`, and a `step` in it."""
+
+    arrays: Mapping[str, np.ndarray]
+    sequence: Int[np.ndarray, " trial"]
+    step: Int[np.ndarray, " trial"]
+
+
 class Batching(NamedTuple):
     """How much work suits one CPU core, in trials."""
 
@@ -57,6 +65,12 @@ class Batching(NamedTuple):
     def tabulated(cls, grid: int) -> "Batching":
         """Each trial is a row of `grid` numbers, and each call makes a square table of them."""
         return cls(at_once=65536 // grid, overhead=3 * grid, alone=3 * grid, lengthy=True)
+
+    def with_history(self, steps: int) -> "Batching":
+        """Every call goes through a whole sequence, so a long one should have few calls."""
+        return self._replace(
+            largest_block=max(self.largest_block, steps), overhead=self.overhead + steps // 4
+        )
 
     def with_diffusion(self, diffusion: Diffusion) -> "Batching":
         trial, call = diffusion.work
@@ -128,6 +142,10 @@ class AbstractTask(eqx.Module):
     def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
         """The arrays that `prepare` is given, a block of trials at a time."""
         return trials.inputs
+
+    def histories(self, trials: Trials) -> Histories | None:
+        """For a task that learns. Its features then hold one sequence's arrays, and `step`."""
+        return None
 
     def shortcuts(self, trials: Trials) -> Mapping[str, np.ndarray]:
         """More such arrays, which only save work. Derivatives in the inputs do without them."""
