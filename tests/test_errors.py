@@ -68,6 +68,12 @@ CONTRACT = {
         "weber",
         dict(prior="lognormal", lapse=False),
     ),
+    "learning": (
+        *(estimates, dict(scale="log"), "bayesian"),
+        dict(
+            learning="both", stimulus_noise=True, response_gain=True, loss_scale="linear", grid=32
+        ),
+    ),
     "narrow bins": (
         *(estimates, dict(resolution=1, time="t"), "bayesian"),
         dict(binning="variance", precision="saturating", prior=TABLE),

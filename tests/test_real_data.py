@@ -184,3 +184,26 @@ def test_the_monkeys_times_reach_their_best_fits_from_ten_seeds(data, bound, bes
         fit = jc.fit(model, trials, seed=seed)
         assert fit.converged and fit.log_likelihood == pytest.approx(best, abs=0.1)
         np.testing.assert_allclose(fit.rows["estimate"], values, rtol=2e-3)
+
+
+DURATIONS = ESTIMATES | dict(scale="log", range=(0.1, 5), score="valid=1", sequence="sequence")
+
+
+@pytest.mark.slow
+def test_one_learner_explains_durations_in_both_orders(data):
+    trials = jc.read_trials(data / "glasauer2021.csv", **DURATIONS)
+    model = jc.models.for_trials("weber", trials, prior="lognormal", learning="decoder")
+    fit = jc.fit(model, trials)
+    assert fit.converged and fit.log_likelihood == pytest.approx(1925, abs=2)
+    slopes = jc.analysis.predictive_checks(fit).query("check == 'slope'")
+    np.testing.assert_allclose(slopes["observed"], [0.544, 0.905], atol=0.002)
+    np.testing.assert_allclose(slopes["predicted"], [0.61, 0.88], atol=0.025)
+
+
+@pytest.mark.slow
+def test_speeds_are_fitted_as_well_as_by_their_authors(data):
+    trials = jc.read_trials(data / "stocker2006.csv", range=(0, 100), **SPEEDS)
+    parts = dict(prior="offset-power", decoder="mode", lapse=True)
+    model = jc.models.for_trials("bayesian", trials, **parts)
+    fit = jc.fit(model, trials, "precision:contrast", per_subject=True)
+    assert fit.converged and fit.log_likelihood > -14_742

@@ -16,7 +16,15 @@ with tempfile.TemporaryDirectory() as folder:
     program, compiling = stan.compiled("efficient", folder)
     # Every coordinate is near unit scale already, so only the step is tuned.
     options = {"metric": "unit_e", "iter_warmup": 100, "inits": 0.5, "show_progress": False}
-    fit, seconds = timed(program.sample, data, 4, cores, seed=seed, iter_sampling=draws, **options)
+    fit, seconds = timed(
+        program.sample,
+        data,
+        chains=4,
+        parallel_chains=cores,
+        seed=seed,
+        iter_sampling=draws,
+        **options,
+    )
     group = fit.stan_variable("group").reshape(4, draws, 13)
 np.save(sys.argv[4], np.dstack([group[..., :10], np.exp(group[..., 10:])]))
 print(json.dumps([compiling, seconds, int(fit.divergences.sum())]))

@@ -15,6 +15,8 @@ from jaxcode.tasks.task import AbstractTask, Batching, Histories
 RELUCTANCE = 1.5
 """How many times cheaper another way must be than grouping trials that share all their values."""
 MOST_WASTE = 1.4
+MOST_ALONE = 256
+"""The trials with tables of their own that may share one pass through their sequence."""
 
 
 class Grouping(NamedTuple):
@@ -72,6 +74,7 @@ def _groupings(
     first = np.unique(cell, return_index=True)[1][cell]
     by_trial = [bool((effect.matrix != effect.matrix[first]).any()) for effect in effects]
     alone = task.whole_batching.trial_by_trial()
+    alone = alone.with_history(MOST_ALONE) if histories else alone
     yield Grouping(task, alone, by_trial, True, cell, cell, histories)
 
 

@@ -58,7 +58,9 @@ def profile(
     away = -2 * _two_sided_slope(encoding.log_slope, t) / information
     if observer.linear_loss:
         # The same formula, with the prior and the information taken per unit of the stimulus.
-        toward, away = toward - space.length / information, away + 2 * space.length / information
+        # A geometric mean lies a further half of the variance lower.
+        toward = toward - 1.5 * space.length / information
+        away = away + 2 * space.length / information
     return {
         "prior": prior_density(encoding, x),
         "fisher_information": information / stretch**2,
