@@ -22,6 +22,7 @@ from .parameters import Parameter as Parameter
 from .parameters import positive as positive
 from .parameters import real as real
 from .results.fit import Fit as Fit
+from .results.latents import latents as latents
 from .results.posterior import Posterior as Posterior
 from .results.predicting import predict as predict
 from .results.predicting import replicate as replicate

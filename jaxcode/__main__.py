@@ -1,9 +1,11 @@
 """The process behind `jaxcode`, which Ctrl-C ends with status 130 wherever it strikes."""
 
+import logging
 import os
 import signal
 import sys
 import threading
+import warnings
 from typing import NoReturn
 
 from jaxcode.errors import INTERRUPTED
@@ -27,6 +29,9 @@ def run() -> int:
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
+    # jaxcode says what matters in its own words. A library's warning would only alarm.
+    warnings.showwarning = lambda *_, **__: None
+    logging.disable(logging.WARNING)
     try:
         from jaxcode.cli import main
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from jaxcode.wording import as_typed
+
 Part = TypeVar("Part")
 BAD_INPUT, UNCONVERGED, INTERRUPTED = 1, 3, 130
 """The command line's exit statuses."""
@@ -10,6 +12,9 @@ BAD_INPUT, UNCONVERGED, INTERRUPTED = 1, 3, 130
 
 class InputError(ValueError):
     """The data, an option or a saved file cannot be used as given."""
+
+    def __str__(self) -> str:
+        return as_typed(super().__str__())
 
 
 class TooFlexibleError(InputError):

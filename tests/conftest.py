@@ -6,6 +6,7 @@ import pytest
 from helpers import small_experiment
 
 import jaxcode as jc
+from jaxcode.wording import in_shell
 
 # The tests spend their time compiling, which this older code generator does twice as fast.
 if jax.__version_info__ < (0, 11):
@@ -20,6 +21,12 @@ def shared_compilations(tmp_path_factory):
     )
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jc.use_cache()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def messages_as_in_a_shell():
+    """`test_wording.py` checks what Python's users read instead."""
+    in_shell.set(True)
 
 
 @pytest.fixture(scope="module", autouse=True)

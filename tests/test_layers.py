@@ -6,7 +6,17 @@ import jaxcode
 ROOT = Path(jaxcode.__file__).parent
 CORE = ("effects", "likelihood", "results", "fitting", "sampling", "comparing")
 LAYERS = (
-    *("errors", "files", "progress", "runtime", "execution", "numerics", "parameters", "data"),
+    *(
+        "wording",
+        "errors",
+        "files",
+        "progress",
+        "runtime",
+        "execution",
+        "numerics",
+        "parameters",
+        "data",
+    ),
     *("dynamics", "diffusion", "observers", "tasks", "models", *CORE, "analysis", "report", "cli"),
 )
 

@@ -15,6 +15,7 @@ from .paper import analyze as analyze
 from .planning import compare_designs as compare_designs
 from .planning import identifiability as identifiability
 from .planning import plan as plan
+from .psychometric import psychometric as psychometric
 from .recovery import confusion as confusion
 from .recovery import recover as recover
 from .sensitivity import global_sensitivity as global_sensitivity

@@ -8,7 +8,8 @@ import pandas as pd
 from jaxtyping import Float, Shaped
 
 from jaxcode.data.options import difference
-from jaxcode.data.trials import Trials
+from jaxcode.data.trials import Trials, join_labels
+from jaxcode.effects.columns import belongs_to_options, sources
 from jaxcode.results.predicting import bind_typical
 from jaxcode.results.result import Result
 
@@ -37,3 +38,18 @@ def binned(x: Float[np.ndarray, " trial"], count: int) -> Float[np.ndarray, " tr
         return x.round(9)
     bins = np.searchsorted(np.quantile(x, np.arange(1, count) / count), x)
     return pd.Series(x).groupby(bins).transform("mean").to_numpy()
+
+
+def option_conditions(result: Result) -> dict[str, str]:
+    """Where only the options' own levels split a model: each option's label, in each condition."""
+    trials, predictors = result.trials, result.predictors
+    columns = {name: sources(trials, name, "--by") for name in predictors.columns}
+    if predictors.formulas or not all(columns.values()) or not belongs_to_options(trials, columns):
+        return {}
+    cells, labels = bind_typical(result, trials)[0].coefficients.cells, {}
+    for number, option in enumerate(trials.option_names):
+        own = {name: cells.labels[each[number % len(each)]] for name, each in columns.items()}
+        labels |= dict(
+            zip(cells.condition + f", {option}", join_labels(own, len(cells)), strict=True)
+        )
+    return labels

@@ -11,6 +11,7 @@ import cyclopts
 from jaxcode.cli import fitting, studies
 from jaxcode.cli.setup import set_up
 from jaxcode.errors import BAD_INPUT, INTERRUPTED, InputError
+from jaxcode.wording import in_shell
 
 app = cyclopts.App(
     name="jaxcode",
@@ -72,6 +73,7 @@ def _inputs(arguments: Mapping[str, Any]) -> list[Any]:
 
 def main(tokens: list[str] | None = None) -> int:
     """The exit status: 0, 1 for bad input, and 3 for a result that failed its checks."""
+    before = in_shell.set(True)
     try:
         return app.meta(tokens) or 0
     except (InputError, OSError) as error:
@@ -81,3 +83,5 @@ def main(tokens: list[str] | None = None) -> int:
         for note in getattr(error, "__notes__", ()):
             print(note, file=sys.stderr)
         return INTERRUPTED
+    finally:
+        in_shell.reset(before)

@@ -185,6 +185,7 @@ def _report(result: Any, folder: Path, **extras: Any) -> int:
     say(*(text for text in [*page.findings, *cautions] if text not in said))
     write_summary(result.summary | {"findings": page.findings, "cautions": cautions}, folder)
     page.write(folder)
+    (folder / "methods.txt").write_text(page["methods"].text, encoding="utf-8")
     return 0 if result.converged or getattr(result, "per_subject", False) else UNCONVERGED
 
 

@@ -58,6 +58,7 @@ def predict(
     with output.writing() as folder:
         write_summary(summary | {"model": saved.name, "converged": saved.converged}, folder)
         jc.files.write_csv(table.join(found), folder / "predictions.csv")
+        jc.files.write_csv(jc.latents(saved, trials), folder / "latents.csv")
 
 
 def _sources(

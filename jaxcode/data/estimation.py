@@ -18,6 +18,8 @@ MOST_WILD, WILD_SDS = 0.025, 4.0
 
 
 def read(table: Table, layout: Layout) -> Reading:
+    if layout.errors:
+        return _read_errors(table, layout)
     column = table.column(layout.stimulus or "stimulus", "--stimulus")
     if unlisted(table, [column], layout)[1] != [column]:
         raise InputError(
@@ -43,6 +45,24 @@ def read(table: Table, layout: Layout) -> Reading:
         low, high = widened(min(low, usual.min()), max(high, usual.max()), log)
     settled = dataclasses.replace(layout, range=(low, high))
     return Reading(inputs, response, settled, ~shown, "with no stimulus")
+
+
+def _read_errors(table: Table, layout: Layout) -> Reading:
+    """Every stimulus is taken to be 0, in the middle of the space."""
+    zero, column = np.zeros(len(table)), table.find(layout.response)
+    errors, half = zero, (layout.period or 0) / 2
+    if column and layout.period:
+        errors = read_angles(table, column, layout, zero)
+    elif column:
+        errors = table.numbers(column)
+        refuse_codes(table, [column], errors[None], layout, zero)
+        half = 2 * np.abs(errors[~_wild(zero, errors, False)]).max()
+    if not (half or layout.range):
+        raise InputError(f"{table.source}: no error shows the size of the space. Give --range.")
+    layout = dataclasses.replace(layout, range=layout.range or (-half, half))
+    inputs = {"stimulus": zero, "time": read_time(table, layout)}
+    layout = _with_bins(layout, zero, errors) if column else layout
+    return Reading(inputs, errors, layout, zero > 0, "with no stimulus")
 
 
 def _wild(stimulus: np.ndarray, response: np.ndarray, log: bool) -> np.ndarray:

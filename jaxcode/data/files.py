@@ -16,6 +16,7 @@ import pandas as pd
 from bs4.dammit import UnicodeDammit
 
 from jaxcode.data.decimals import Decimal, standardised
+from jaxcode.data.records import from_json, from_matlab
 from jaxcode.data.table import Table
 from jaxcode.errors import InputError, listing
 
@@ -46,6 +47,11 @@ def _load(source: Any, expected: Sequence[str]) -> tuple[pd.DataFrame, str, tupl
     try:
         if path.suffix.lower() == ".parquet":
             return _from_frame(pd.read_parquet(path), str(path)), ",", ()
+        if path.suffix.lower() == ".json":
+            return _from_frame(from_json(path), str(path)), ",", ()
+        if path.suffix.lower() == ".mat":
+            frame, unread = from_matlab(path, expected)
+            return _from_frame(frame, str(path)), ",", unread
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             cells, unread = _from_workbook(path, expected)
             return cells, ",", unread
@@ -141,16 +147,16 @@ def _from_text(path: Path, expected: Sequence[str]) -> tuple[pd.DataFrame, str]:
 def _rank(rows: list[Row], separator: str, expected: Sequence[str]) -> tuple[bool, bool, int]:
     # Spaces split a title into many cells, so they separate only where nothing else does.
     (named, width), _ = _find_header(rows, expected)
-    return named and width > 1, separator != " " and width > 1, width
+    return named > 0 and width > 1, separator != " " and width > 1, width
 
 
-def _find_header(rows: list[Row], expected: Sequence[str]) -> tuple[tuple[bool, int], int]:
-    """The widest of the first rows that names an expected column, or else the widest."""
+def _find_header(rows: list[Row], expected: Sequence[str]) -> tuple[tuple[int, int], int]:
+    """Of the first rows, the widest of those that name the most expected columns."""
     wanted = {name.casefold() for name in expected}
     scores = [
-        (any(cell.strip().casefold() in wanted for cell in row), sum(map(bool, row)))
+        (len(wanted & {cell.strip().casefold() for cell in row}), sum(map(bool, row)))
         for _, row in itertools.islice(rows, ROWS_ABOVE_HEADER)
-    ] or [(False, 0)]
+    ] or [(0, 0)]
     return max(scores), scores.index(max(scores))
 
 
@@ -158,7 +164,10 @@ def _from_rows(rows: list[Row], path: Path, expected: Sequence[str]) -> pd.DataF
     (_, named), position = _find_header(rows, expected)
     if not named:
         raise InputError(f"{path} is empty.")
-    if above := [number for number, row in rows[:position] if _like_data(row, named)]:
+    # E-Prime writes each column's type, role and flag above its name.
+    from_e_prime = any(row[:1] == ["EXPNAME"] for _, row in rows[:position])
+    above = [number for number, row in rows[:position] if _like_data(row, named)]
+    if above and not from_e_prime:
         raise InputError(f"{path}, row {above[0]} looks like data, but stands above the header.")
     header = rows[position][1]
     while not header[-1].strip():

@@ -66,6 +66,8 @@ class History:
 
     def _stimuli(self) -> Float[np.ndarray, "item row"]:
         table, layout = self.table.without(self.layout.responses), self.layout
+        if layout.errors:
+            raise InputError("Errors alone do not say which stimuli were seen.")
         if layout.range and not layout.period:
             # A row that was not scored may hold the most extreme stimulus.
             margins = estimation.widened(*layout.range, layout.scale == "log", 0.25)

@@ -18,6 +18,14 @@ class Layout:
     """The column that names the subject. Default: 'subject', if there is one."""
     between: str | None = None
     """A column of between-subject groups. No subject may be in two."""
+    sessions: bool = False
+    """A subject may be in several files, which are taken in the order of their names."""
+    trial: tuple[str, ...] = ()
+    """Where a trial has several rows: the columns that a subject's rows of one trial agree in."""
+    option: str | None = None
+    """With --trial: the column that names the option that a row's item belongs to."""
+    value: str | None = None
+    """With --option: the column of the items' values."""
     response: str = "choice"
     """The column of responses."""
     parts: tuple[str, ...] = ()
@@ -48,6 +56,8 @@ class Layout:
     """The period of circular stimuli, such as 180 for orientations in degrees."""
     stimulus: str | None = None
     """Estimation: the column of stimuli. Default: 'stimulus'."""
+    errors: bool = False
+    """Estimation: the response column holds errors, and there is no stimulus."""
     resolution: float | None = None
     """Estimation: the step that responses were rounded to, or 0. Default: from the data."""
     ends: tuple[float, float] | None = None
@@ -84,7 +94,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         # JSON gives lists, and Python users write one option or one code without a tuple.
-        for name in ("options", "inputs", "parts", "where", "score", "order", "missing"):
+        for name in ("options", "inputs", "parts", "where", "score", "order", "trial", "missing"):
             given = getattr(self, name)
             values = given if isinstance(given, list | tuple) else [given]
             object.__setattr__(self, name, tuple(map(str, values)))
@@ -115,7 +125,7 @@ class Layout:
         words = []
         for name, value in vars(self).items():
             if value != getattr(Layout, name):
-                values = value if isinstance(value, tuple) else [value]
+                values = value if isinstance(value, tuple) else [value] * (value is not True)
                 words += [f"--{name.replace('_', '-')}", *map(str, values)]
         return shlex.join(words)
 
@@ -130,6 +140,10 @@ class Layout:
             )
         if self.deadline is not None and not (self.rt and 0 < self.deadline < math.inf):
             raise InputError("--deadline needs a number above 0, and --rt.")
+        if (self.option or self.value) and not (self.option and self.value and self.trial):
+            raise InputError("--option and --value go together, and with --trial.")
+        if self.errors and (self.task != "estimation" or self.stimulus or self.scale == "log"):
+            raise InputError("--errors is for estimation, with no --stimulus and no --scale log.")
         if self.range and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise InputError("--range needs a lower and then a higher finite number.")
         if self.ends and (self.period or not self.ends[0] < self.ends[1]):

@@ -1,6 +1,7 @@
 """`read_trials`: the steps that every task's files share."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 from jaxcode.data import comparison, custom, direction, estimation, search, timing
 from jaxcode.data.columns import Reading, read_counts, read_subjects
 from jaxcode.data.history import History, in_order
+from jaxcode.data.joining import join_rows
 from jaxcode.data.layout import Layout
 from jaxcode.data.repeats import refuse_repeats
 from jaxcode.data.rules import wanted_rows
@@ -67,6 +69,8 @@ def read_trials(
     if not len(table):
         raise InputError(f"{table.source} has a header but no usable trial.")
     seen = leave_out(table, ~wanted_rows(table, layout, "where", "where" in options), FILTERED)
+    seen = leave_out(seen, _without_stimuli(seen, layout), "with no stimulus")
+    seen = join_rows(seen, layout) if layout.trial else seen
     seen = in_order(seen, layout) if layout.order else seen
     scored = wanted_rows(seen, layout, "score", "score" in options)
     table, place = leave_out(seen, ~scored, UNSCORED), np.flatnonzero(scored)
@@ -110,6 +114,20 @@ def read_trials(
         refuse_repeats(trials)
         _refuse_reversed(trials)
     return trials
+
+
+def _without_stimuli(table: Table, layout: Layout) -> np.ndarray:
+    """Rows that are no trial at all, such as a screen of instructions."""
+    if layout.task == "estimation":
+        stems = [] if layout.errors else [layout.stimulus or "stimulus"]
+    elif layout.task == "custom" or layout.trial:
+        stems = [layout.value or ""] + ([] if layout.option else list(layout.trial))
+    else:
+        stems = [layout.items] if layout.items else layout.options
+    pattern = rf"({'|'.join(map(re.escape, stems))})([ _.]?\d+(_\d+)?)?"
+    columns = [x for x in table.cells.columns if re.fullmatch(pattern, x, re.IGNORECASE)]
+    cells = table.cells[[table.column(name, "") for name in columns if any(stems)]]
+    return (cells == "").all(axis="columns").to_numpy() & bool(cells.size)
 
 
 def _missed(table: Table, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

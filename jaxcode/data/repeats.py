@@ -49,7 +49,7 @@ def _refuse_items(trials: Trials) -> None:
     table = trials.table
     reason = (
         "is on several rows that share one answer, so a row seems to be an item and not a trial. "
-        "Give each trial one row, with a column for each item"
+        "Name the columns that tell trials apart with --trial"
     )
     for column in table.cells.columns:
         if not re.fullmatch(TRIAL_NUMBER, re.sub(r"[\W_]", "", column.casefold())):

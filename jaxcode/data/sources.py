@@ -10,7 +10,7 @@ import pandas as pd
 from jaxcode.data.decimals import Doubts
 from jaxcode.data.files import load_table
 from jaxcode.data.layout import Layout
-from jaxcode.data.table import BLANKS, Table
+from jaxcode.data.table import BLANKS, Table, natural_order
 from jaxcode.errors import InputError, listing
 
 MOST_TRIALS = 5_000_000
@@ -18,6 +18,8 @@ FILE_NAME = "file"
 """The subject column that is made from the files' names, where they have none."""
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 """In a folder, files with these endings are read or refused. Others are listed as not read."""
+RECORDS = (".json", ".mat")
+"""Read from a folder that has no tables, beside which they are mostly settings or copies."""
 LIKE_SUBJECT = (
     r"(subjects?|subj?|sbj|participants?|ppt?|observer|worker|person|patient|user|animal|monkey"
     r"|rat|mouse|listener|proband)"
@@ -43,18 +45,20 @@ def load_sources(source: Any, layout: Layout, typed_now: bool) -> tuple[Table, L
         if typed_now:
             refuse_unnamed_subjects(tables)
         layout = dataclasses.replace(layout, subject=FILE_NAME) if len(tables) > 1 else layout
-    alone = len(tables) == 1 and layout.subject != FILE_NAME
+    if layout.sessions and layout.subject == FILE_NAME:
+        raise InputError("With --sessions, a column must name the subject. Give it with --subject.")
+    alone = len(tables) == 1 and layout.subject != FILE_NAME and not layout.sessions
     table = tables[0] if alone else _combine(tables, layout)
     sheets = [name for each in tables for name in each.unread]
-    return dataclasses.replace(table, unread=(*unread, *sheets)), layout
+    return dataclasses.replace(table, unread=(*unread, *sheets), takes_rules=True), layout
 
 
 def _folder(folder: Path) -> tuple[list[Path], list[str]]:
     # Hidden files and Excel's lock files hold no trials.
     entries = [path for path in sorted(folder.iterdir()) if path.name[0] not in ".~"]
     files = [f for f in entries if f.suffix.lower() in TABLES and f.stem.lower() != "readme"]
-    if not files:
-        raise InputError(f"{folder} holds no file that ends in {listing(TABLES)}.")
+    if not (files := files or [f for f in entries if f.suffix.lower() in RECORDS]):
+        raise InputError(f"{folder} holds no file that ends in {listing(TABLES + RECORDS)}.")
     return files, [path.name for path in entries if path not in files]
 
 
@@ -83,26 +87,32 @@ def _combine(tables: list[Table], layout: Layout) -> Table:
     subject = layout.subject or "subject"
     spelling = {subject.casefold(): subject}
     frames, owner = [], {}
+    if layout.sessions:
+        order = pd.Index(natural_order(table.source for table in tables))
+        tables = sorted(tables, key=lambda table: order.get_loc(table.source))
     for table in tables:
         cells = table.cells.rename(columns=lambda name: spelling.setdefault(name.casefold(), name))
         if layout.subject not in (None, FILE_NAME) or table.find(subject):
             table.column(subject, "--subject")
         else:
             cells = cells.assign(**{subject: Path(table.source).stem})
-        if frames and (odd := set(cells.columns) ^ set(frames[0].columns)):
-            raise InputError(
-                f"{tables[0].source} and {table.source} must have the same columns, but only one "
-                f"has {listing(sorted(odd))}. Correct that, or name only the files of trials."
-            )
+        if layout.sessions and not table.find(FILE_NAME):
+            cells = cells.assign(**{FILE_NAME: Path(table.source).stem})
         for name in set(cells[subject]) - {""}:
-            if (other := owner.setdefault(name, table)) is not table:
+            if (other := owner.setdefault(name, table)) is not table and not layout.sessions:
                 raise InputError(
                     f"Subject '{name}' is in both {other.source} and {table.source}. Give two "
-                    "people two names, or put one person's sessions in one file."
+                    "people two names, or if these are one person's sessions, add --sessions."
                 )
         frames.append(cells)
     doubts = (
         frozenset(spelling[name.casefold()] for names in kind for name in names)
         for kind in zip(*(table.doubts for table in tables), strict=True)
     )
-    return Table(pd.concat(frames), Doubts(*doubts))
+    cells = pd.concat(frames).fillna("")
+    lacking = {
+        column: table.source
+        for table, frame in zip(tables, frames, strict=True)
+        for column in cells.columns.difference(frame.columns)
+    }
+    return Table(cells, Doubts(*doubts), lacking=lacking)

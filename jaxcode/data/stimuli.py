@@ -8,11 +8,10 @@ from jaxtyping import Float
 from jaxcode.data import strays
 from jaxcode.data.decimals import WITH_COMMA
 from jaxcode.data.layout import Layout
-from jaxcode.data.table import Table
+from jaxcode.data.table import LISTED, Table
 from jaxcode.errors import InputError
 
 MOST_ITEMS = 256
-LISTED = ", item "
 Items = Float[np.ndarray, "item trial"]
 
 

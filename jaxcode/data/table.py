@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Iterable, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -15,6 +16,8 @@ from jaxcode.errors import InputError, listing
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "none", "null", "<na>")
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 LARGEST_NUMBER = 1e30
+LISTED = ", item "
+"""In the names of the columns that a list is split into."""
 
 
 def code_of(text: object) -> str:
@@ -36,12 +39,23 @@ def natural_order(labels: Iterable[str]) -> list[str]:
     return sorted(set(labels), key=key)
 
 
+def reading_order(labels: Iterable[str]) -> list[str]:
+    """As `natural_order`, but labels that are all numbers go by their values, with their signs."""
+    ordered = natural_order(labels)
+    values = pd.to_numeric(pd.Series([x or "0" for x in ordered]), errors="coerce")
+    return ordered if values.isna().any() else [ordered[i] for i in values.argsort(kind="stable")]
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     cells: pd.DataFrame
     doubts: Doubts = dataclasses.field(default_factory=Doubts)
     unread: tuple[str, ...] = ()
     """The files and sheets that lay beside these, and hold no table of trials."""
+    lacking: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """For a column that only some of the files have, one that lacks it."""
+    takes_rules: bool = False
+    """Whether --where applies to these columns."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -59,11 +73,15 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column of this name, in any letter case."""
-        if name in self.cells.columns:
-            return name
         matches = [c for c in self.cells.columns if c.casefold() == name.casefold()]
+        matches = [name] if name in matches else matches
         if len(matches) > 1:
             raise InputError(f"{self.source}: '{name}' could mean any of {listing(matches)}.")
+        if matches and (file := self.lacking.get(matches[0])):
+            raise InputError(
+                f"{file} has no column '{matches[0]}', which the other files have. Correct that, "
+                "or name only the files of trials."
+            )
         return matches[0] if matches else None
 
     def column(self, name: str, option: str) -> str:
@@ -88,7 +106,7 @@ class Table:
             raise InputError(
                 f"{self.source}: the columns {listing(columns)} skip or repeat a number."
             )
-        return list(columns)
+        return [self.column(name, option) for name in columns]
 
     def per_option(self, name: str, options: Sequence[str]) -> list[str]:
         """Each option's own column, as in `red_contrast` or `contrast1`; none if any lacks one."""
@@ -113,8 +131,20 @@ class Table:
         file, row = self.cells.index[first]
         raise InputError(
             f"{file}, column '{column}', row {row}: '{self.cells[column].iloc[first][:60]}' "
-            f"{reason}." + (f" The same holds for {others:,} more rows." if others else "")
+            f"{reason}."
+            + f" The same holds for {others:,} more rows." * bool(others)
+            + ("" if "--where" in reason else self._way_to_leave_out(column, bad))
         )
+
+    def _way_to_leave_out(self, column: str, bad: Bool[np.ndarray, " row"]) -> str:
+        """A rule, if one takes no sound row with it."""
+        text = self.cells[column]
+        value = text.iloc[int(np.argmax(bad))]
+        if not self.takes_rules or bad.mean() > 0.5:
+            return ""
+        if LISTED in column or len(value) > 60 or (text[~bad] == value).any():
+            return " To leave it out, delete the row."
+        return f" To leave it out, add --where {shlex.quote(f'{column}!={value}')}."
 
     def refuse_any(
         self, columns: Sequence[str], bad: Bool[np.ndarray, "column row"], reason: str

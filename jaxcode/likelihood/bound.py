@@ -29,7 +29,7 @@ from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
 Points = Float[np.ndarray, "unit position"]
 """Each unit's coordinates, padded to one width."""
 ByTrial = Float[np.ndarray, "trial *part"]
-SETS_A_SOLVE, DRAWS_A_MILLISECOND, READS_A_GRID = 20, 50_000, 60
+SETS_A_SOLVE, DRAWS_A_MILLISECOND, READS_A_GRID, DRAWS_A_CALL = 20, 50_000, 60, 4
 
 
 class Scores(NamedTuple):
@@ -181,6 +181,26 @@ class BoundModel:
         )
         unpacked = {k: blocks.unpack(np.moveaxis(x, -1, 1)) for k, x in slopes.items()}
         return unpacked, blocks.unpack(means)
+
+    def latents(self, estimates: Estimates) -> dict[str, ByTrial]:
+        blocks = self.blocks
+        raw = blocks.inputs._replace(
+            features=by_block(self.task.inputs_of(self.trials), blocks.rows)
+        )
+        program = compiled(programs.latents, 20 * self.milliseconds)
+        values = program(self.linked, self._entries(estimates), raw, blocks.rows)
+        return {name: blocks.unpack(x) for name, x in values.items()}
+
+    def means_in(self, cell: int, draws: Estimates, inputs: PyTree) -> Float[np.ndarray, "draw x"]:
+        """At other inputs, with each formula at the mean of the cell's trials."""
+        entries, size = self.coefficients.by_cell(draws, cell=cell), DRAWS_A_CALL
+        designs, program = self.coefficients.typical_designs(cell), programs.first_means
+        # Padded to one length, any number of draws shares a compilation.
+        parts = np.resize(entries, (-(-len(draws) // size), size, entries.shape[1]))
+        means = self._compiled_curves(program, 20)
+        return np.vstack([means(self.linked_alone, x, designs, inputs) for x in parts])[
+            : len(draws)
+        ]
 
     def task_in(self, cell: int, estimates: Estimates) -> AbstractTask:
         """The task of one cell, with each formula at the mean of that cell's trials."""

@@ -126,6 +126,27 @@ class LinkedTask(eqx.Module):
     def curves(self, estimates: Entries, designs: Designs) -> Curves:
         return self.at(estimates, designs).curves()
 
+    def apply(
+        self,
+        function: Callable[[AbstractTask, PyTree, Array], Read],
+        estimates: Entries,
+        inputs: Inputs,
+        given: Float[Array, "trial ..."],
+    ) -> Read:
+        """`function(task, features, given)`, whose arrays have a row for each trial."""
+
+        def applied(inputs: Inputs, given: Array) -> Read:
+            features, designs, history = inputs
+            if history:
+                features = {**features, **history[0], "step": jnp.atleast_1d(history[1])}
+            return function(self.at(estimates, designs), features, given)
+
+        if not self.trial_by_trial:
+            return applied(inputs, given)
+        designs: PyTree = [0 if design.ndim > 1 else None for design in inputs.designs]
+        axes = Inputs(0, designs, inputs.history and (None, 0))
+        return jax.tree.map(lambda x: x[:, 0], jax.vmap(applied, (axes, 0))(inputs, given[:, None]))
+
     def read(
         self,
         read: Callable[[Responses, Array], Read],
@@ -133,24 +154,13 @@ class LinkedTask(eqx.Module):
         inputs: Inputs,
         given: Float[Array, "trial ..."],
     ) -> tuple[Read, Int[Array, " trial"]]:
-        """`read(distribution, given)`, whose arrays have a row for each trial, and the status."""
+        """`read(distribution, given)`, and each trial's status."""
 
-        def respond(inputs: Inputs, given: Array) -> tuple[Read, Array]:
-            features, designs, history = inputs
-            if history:
-                features = {**features, **history[0], "step": jnp.atleast_1d(history[1])}
-            responses, status = self.at(estimates, designs).respond(features)
+        def respond(task: AbstractTask, features: PyTree, given: Array) -> tuple[Read, Array]:
+            responses, status = task.respond(features)
             return read(responses, given), jnp.broadcast_to(jnp.int32(status), len(given))
 
-        if not self.trial_by_trial:
-            return respond(inputs, given)
-        axes: PyTree = [0 if design.ndim > 1 else None for design in inputs.designs]
-        return jax.tree.map(
-            lambda x: x[:, 0],
-            jax.vmap(respond, (Inputs(0, axes, inputs.history and (None, 0)), 0))(
-                inputs, given[:, None]
-            ),
-        )
+        return self.apply(respond, estimates, inputs, given)
 
     def pointwise(
         self, estimates: Entries, inputs: Inputs, response: Float[Array, "trial *part"]

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxcode.likelihood.blocks import map_blocks, prepare
 from jaxcode.likelihood.linked import Designs, Inputs, LinkedTask, log_likelihood
-from jaxcode.tasks.task import Curves, Responses
+from jaxcode.tasks.task import AbstractTask, Curves, Responses
 
 ByBlock = Float[Array, "block entry"]
 Packed = Float[Array, "block place ..."]
@@ -84,6 +84,32 @@ def input_slopes(task: LinkedTask, blocks: tuple) -> tuple[dict[str, Packed], Pa
         return first.sum(), first
 
     return jax.lax.map(lambda block: jax.grad(total, has_aux=True)(*block), blocks)
+
+
+def latents(
+    task: LinkedTask, estimates: ByBlock, inputs: Inputs, rows: Packed
+) -> dict[str, Packed]:
+    """The features are the blocks' inputs, unprepared."""
+
+    def by_trial(own: AbstractTask, raw: Mapping[str, Array], rows: Array) -> dict[str, Array]:
+        return {
+            name: jnp.moveaxis(x + jnp.zeros(len(rows)), -1, 0)
+            for name, x in own.latents(raw).items()
+        }
+
+    if task.trial_by_trial:
+        alone = {name: jnp.moveaxis(x, -1, 1)[..., None] for name, x in inputs.features.items()}
+        inputs = inputs._replace(features=alone)
+    return jax.lax.map(lambda block: task.apply(by_trial, *block), (estimates, inputs, rows))
+
+
+def first_means(
+    task: LinkedTask, estimates: Float[Array, "draw entry"], designs: Designs, inputs: PyTree
+) -> Float[Array, "draw trial"]:
+    """Of a response with several parts, the first's."""
+    features = task.task.prepare(inputs)
+    means = jax.lax.map(lambda each: task.at(each, designs).respond(features)[0].mean, estimates)
+    return means.reshape(*means.shape[:2], -1)[..., 0]
 
 
 def curves(task: LinkedTask, estimates: Float[Array, "draw entry"], designs: Designs) -> Curves:

@@ -10,7 +10,7 @@ from jaxcode.dynamics.laws import observer_law
 from jaxcode.dynamics.solve import Dynamics
 from jaxcode.errors import InputError, listing
 from jaxcode.models.comparison import DecisionSettings, decision
-from jaxcode.models.model import named
+from jaxcode.models.model import Model, named
 from jaxcode.observers.decoders import named_decoder
 from jaxcode.observers.encoders import EfficientEncoder, Encoding, LinearEncoder, named_encoding
 from jaxcode.observers.exact import Observer
@@ -21,6 +21,11 @@ from jaxcode.tasks.estimates import Binning, Readout
 from jaxcode.tasks.estimation import Estimation
 from jaxcode.tasks.exact_comparison import ExactComparison
 
+OWN_PARTS = {
+    "weber": {"encoder": "log"},
+    "flat": {"prior": "uniform", "encoder": "linear"},
+    "free": {"prior": "free", "encoder": "free"},
+}
 MOST_EVEN = 128
 DEFAULT_PRIORS = {"linear": "normal", "log": "power", "circular": "cardinal"}
 
@@ -56,12 +61,27 @@ class ComparisonSettings(ObserverSettings, DecisionSettings, total=False):
     options: Sequence[str]
 
 
+def _with_parts(name: str, settings: Any) -> Any:
+    return OWN_PARTS.get(name, {}) | settings
+
+
+def parts_of(model: Model) -> dict[str, Any]:
+    """Of a named observer, with the defaults spelt out."""
+    usual = _usual_parts(Space(*model.settings["space"]))
+    return {key: _with_parts(model.name, model.settings).get(key, x) for key, x in usual.items()}
+
+
+def _usual_parts(space: Space) -> dict[str, str]:
+    prior = DEFAULT_PRIORS[space.scale]
+    return {"prior": prior, "encoder": "efficient", "decoder": "mean", "precision": "constant"}
+
+
 def _encoding(space: Space, settings: ObserverSettings, fit_p: bool) -> Encoding:
-    place, prior = space_of(space), settings.get("prior", DEFAULT_PRIORS[space.scale])
+    place, parts = space_of(space), {**_usual_parts(space), **settings}
     encoding = named_encoding(
         place,
-        prior,
-        settings.get("encoder", "efficient"),
+        parts["prior"],
+        parts["encoder"],
         settings.get("smoothness", 2.0),
         settings.get("grid", 64),
         fit_p,
@@ -72,7 +92,7 @@ def _encoding(space: Space, settings: ObserverSettings, fit_p: bool) -> Encoding
     flat = isinstance(encoding.encoder, LinearEncoder)
     if space.scale == "circular" or flat or settings.get("even"):
         return encoding
-    peaked = prior == "offset-power" or settings.get("decoder") == "mode"
+    peaked = parts["prior"] == "offset-power" or parts["decoder"] == "mode"
     most_even = 0 if peaked and space.scale == "linear" else MOST_EVEN
     return dataclasses.replace(encoding, most_even=most_even)
 
@@ -80,6 +100,7 @@ def _encoding(space: Space, settings: ObserverSettings, fit_p: bool) -> Encoding
 def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
     space, times = Space(*space), tuple(settings.get("times", (1.0,)))
     encoding, typical = _encoding(space, settings, fit_p), 10 if space.scale == "circular" else 100
+    parts: Any = {**_usual_parts(space), **settings}
     scales = [space.scale, "linear"] if space.scale == "log" else [space.scale]
     if (loss_scale := settings.get("loss_scale", space.scale)) not in scales:
         raise InputError(f"The loss's scale is one of {listing(scales)} here, not '{loss_scale}'.")
@@ -88,8 +109,8 @@ def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
         raise InputError("Only the efficient encoder can learn. Give --encoder efficient.")
     return Observer(
         encoding,
-        named_decoder(settings.get("decoder", "mean")),
-        Dynamics(observer_law(settings.get("precision", "constant"), typical, times)),
+        named_decoder(parts["decoder"]),
+        Dynamics(observer_law(parts["precision"], typical, times)),
         times,
         linear_loss=loss_scale != space.scale,
         learning=learning or None,
@@ -160,7 +181,7 @@ def weber(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
     Example:
         >>> model = jc.models.weber((1, 100, "log"))
     """
-    return _estimation(space, {"encoder": "log", **settings})
+    return _estimation(space, _with_parts("weber", settings))
 
 
 @named("estimation")
@@ -176,7 +197,7 @@ def flat(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
     Example:
         >>> model = jc.models.flat((0, 180, "circular"))
     """
-    return _estimation(space, {"prior": "uniform", "encoder": "linear", **settings})
+    return _estimation(space, _with_parts("flat", settings))
 
 
 @named("estimation")
@@ -192,7 +213,7 @@ def free(space: Space, **settings: Unpack[EstimationSettings]) -> Estimation:
     Example:
         >>> model = jc.models.free((0, 180, "circular"), smoothness=4)
     """
-    return _estimation(space, {"prior": "free", "encoder": "free", **settings})
+    return _estimation(space, _with_parts("free", settings))
 
 
 @named("comparison", alias="bayesian")

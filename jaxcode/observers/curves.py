@@ -3,6 +3,8 @@
 On a log scale, means are geometric, and spreads are those of log x, multiplied by x.
 """
 
+import math
+import statistics
 from collections.abc import Callable
 
 import jax
@@ -16,6 +18,8 @@ from jaxcode.observers.learning import Learned
 from jaxcode.observers.spaces import Values
 
 POINTS = 100
+THRESHOLD = math.sqrt(2) * statistics.NormalDist().inv_cdf(0.75)
+"""In sds of an estimate: how far apart two stimuli are told apart three times in four."""
 Curves = dict[str, tuple[Values, Values]]
 
 
@@ -84,11 +88,15 @@ def observer_curves(observer: Observer, label: str = "") -> Curves:
     for context, own in observer.in_each_context():
         where = f"{label}|{context}"
         curves[f"prior|{where}"] = x, prior_density(own.encoding, x)
-        curves[f"encoder slope|{where}"] = x, slope(own.encoding, t) / space.stretch(x)
+        curves[f"encoder slope|{where}"] = x, (steep := slope(own.encoding, t) / space.stretch(x))
         both = jax.lax.map(
             lambda k, own=own: bias_and_variability(own.decode(k), x), precisions[POINTS:]
         )
-        for time, bias, variability in zip(observer.times, *both, strict=True):
+        information = space.information(precisions[POINTS:])
+        for time, fisher, bias, variability in zip(observer.times, information, *both, strict=True):
             when = f"{where}|time {time:g}" if timed else where
             curves[f"bias|{when}"], curves[f"variability|{when}"] = (x, bias), (x, variability)
+            gain = jnp.abs(1 + jnp.gradient(bias) / (space.stretch(x) / POINTS))
+            curves[f"fisher information|{when}"] = x, fisher * steep**2
+            curves[f"threshold|{when}"] = x, THRESHOLD * variability / (gain + 1e-12)
     return curves

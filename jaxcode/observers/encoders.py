@@ -84,11 +84,21 @@ class Code(eqx.Module):
         """Times `features`, the kernel's log densities for any stimulus."""
         return kernel if self.scatter is None else jnp.pad(self.at_cells(kernel), ((1, 0), (0, 0)))
 
-    def __call__(self, x: Values) -> Values:
+    def _half(self, x: Values) -> tuple[Array, Values]:
+        """The half of a cell that a stimulus lies in, and how far through it."""
         t, halves = self.cells.space.to_unit(x), 2 * self.cells.size
         t = t % 1 if isinstance(self.cells.space, Circle) else t
         below = jnp.clip((self.cells.place(t) * halves).astype(jnp.int32), 0, halves - 1)
-        share = (t - self.positions[below]) / jnp.diff(self.positions)[below]
+        return below, (t - self.positions[below]) / jnp.diff(self.positions)[below]
+
+    def slope(self, x: Values) -> Values:
+        """dF/dx."""
+        below, share = self._half(x)
+        rise = jnp.diff(self.table)[below] + (2 * share - 1) * self.bends[below]
+        return rise / jnp.diff(self.positions)[below] / self.cells.space.stretch(x)
+
+    def __call__(self, x: Values) -> Values:
+        below, share = self._half(x)
         rise = jnp.diff(self.table)[below]
         # Crowded cells move with the parameters, and straight pieces would ripple the likelihood.
         if self.cells.crowding is not None:

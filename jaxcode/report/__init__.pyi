@@ -1,10 +1,12 @@
 from .comparisons import comparison_page as comparison_page
 from .dynamics import dynamics_page as dynamics_page
+from .effects import plot_conditions as plot_conditions
 from .effects import plot_effects as plot_effects
+from .figures import plot_checks as plot_checks
+from .figures import plot_curves as plot_curves
+from .methods import methods as methods
 from .page import Page as Page
 from .paper import analysis_page as analysis_page
-from .results import plot_checks as plot_checks
-from .results import plot_curves as plot_curves
 from .results import result_page as result_page
 from .studies import recovery_page as recovery_page
 from .studies import sensitivity_page as sensitivity_page

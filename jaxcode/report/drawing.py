@@ -1,8 +1,9 @@
 """The few marks that every figure is made of."""
 
+import functools
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import matplotlib
 import numpy as np
@@ -10,11 +11,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from jaxcode.data.table import natural_order
+from jaxcode.data.table import reading_order
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-MOST_PANELS = 12
+MOST_PANELS, MOST_NAMED = 12, 12
 Drawing = TypeVar("Drawing", bound=Callable)
 STYLE: Any = {
     "font.size": 8.5,
@@ -26,15 +27,25 @@ STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,
     "svg.hashsalt": "jaxcode",
-    # A label such as '$x_$' is the user's text, not a formula.
-    "text.parse_math": False,
 }
+TEXT_STAYS_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
+"""A label such as '$x_$' is the user's text, not a formula."""
 
 
 def styled(draw: Drawing) -> Drawing:
-    """Draw in jaxcode's style, and leave the user's own settings as they were."""
-    wrapped: Any = matplotlib.rc_context(STYLE)(draw)
-    return wrapped
+    """Draw in jaxcode's style wherever the user has set none, and change no setting for good."""
+
+    @functools.wraps(draw)
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        unset = {key: x for key, x in STYLE.items() if _is_default(key)}
+        with matplotlib.rc_context(unset | TEXT_STAYS_TEXT):
+            return draw(*arguments, **options)
+
+    return cast(Drawing, wrapped)
+
+
+def _is_default(key: Any) -> bool:
+    return matplotlib.rcParams[key] == matplotlib.rcParamsDefault[key]
 
 
 def short(label: object, width: int = 36) -> str:
@@ -64,9 +75,11 @@ def palette(labels: Iterable[Any]) -> dict[Any, Any]:
     named = {str(label): label for label in labels}
     # A curve that all the conditions share takes none of their colours.
     shared = {named.pop(""): "0.3"} if "" in named and len(named) > 1 else {}
-    distinct = [named[name] for name in natural_order(named)]
+    distinct = [named[name] for name in reading_order(named)]
     ramp = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(distinct)))
-    colours = COLOURS if len(distinct) <= len(COLOURS) else ramp
+    cycle = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", COLOURS)
+    usual = COLOURS if _is_default("axes.prop_cycle") else cycle
+    colours = usual if len(distinct) <= len(usual) else ramp
     return shared | dict(zip(distinct, colours, strict=False))
 
 
@@ -101,21 +114,33 @@ DOTS: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3.5}
 
 
 def legend(figure: Figure, colours: dict[Any, Any], styles: dict[str, dict] | None = None) -> None:
-    entries = {short(k): {"color": c} for k, c in list(colours.items())[:16] if k != ""}
+    """Below the panels, in room of its own. Of many conditions, it names a few along their ramp."""
+    named = [(short(label, 60), colour) for label, colour in colours.items() if label != ""]
+    some = named[:: -(-len(named) // 6)] if len(named) > MOST_NAMED else named
+    entries = {label: {"color": colour} for label, colour in some}
     entries |= {name: {"color": "0.3", **style} for name, style in (styles or {}).items()}
-    if entries:
-        handles = [figure.axes[0].plot([], [], **style)[0] for style in entries.values()]
-        columns = max(1, int(figure.get_figwidth() * 13 / (max(map(len, entries)) + 7)))
-        figure.legend(
-            handles, list(entries), loc="outside lower center", ncols=min(columns, len(entries))
-        )
+    if not entries:
+        return
+    size = matplotlib.rcParams["font.size"]
+    fitting = int(figure.get_figwidth() * 110 / size / (max(map(len, entries)) + 7))
+    columns = int(np.clip(fitting, 1, len(entries)))
+    figure.set_figheight(figure.get_figheight() + (-(-len(entries) // columns) - 1) * size / 45)
+    figure.legend(
+        [figure.axes[0].plot([], [], **style)[0] for style in entries.values()],
+        list(entries),
+        loc="outside lower center",
+        ncols=columns,
+        title=f"{len(some)} of {len(named)} conditions" if len(some) < len(named) else None,
+    )
 
 
 def use_scale(axes: Any, scale: str) -> None:
     """Log axes are labelled in plain numbers, since formulas are not typeset."""
     if scale == "log":
         axes.set_xscale("log")
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
+        low, high = axes.get_xlim()
+        ticks = LogLocator(subs=(1,) if high > 300 * low else (1, 3))
+        axes.xaxis.set(major_locator=ticks, minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter("{x:g}")
 
 

@@ -7,8 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxcode.data.table import reading_order
 from jaxcode.errors import InputError
-from jaxcode.report.drawing import COLOURS, DOTS, legend, lines, palette, panels, short, styled
+from jaxcode.report.conditions import in_reading_order
+from jaxcode.report.drawing import DOTS, legend, lines, palette, panels, short, styled, use_scale
 from jaxcode.report.page import Section
 from jaxcode.results.result import Result
 
@@ -45,14 +47,50 @@ def plot_effects(result: Result) -> Figure:
     return figure
 
 
+@styled
+def plot_conditions(result: Result) -> Figure:
+    """Draw each parameter that `by` splits against its conditions.
+
+    Args:
+        result: A `Fit` or a `Posterior` with a split.
+
+    Returns:
+        A figure with 95% intervals, or for a per-subject fit a thin line for each subject.
+
+    Example:
+        >>> figure = jc.report.plot_conditions(fit)
+    """
+    if not len(split := _split(result)):
+        raise InputError("This result has no parameter that --by splits.")
+    groups = (
+        in_reading_order(split).rename(columns={"estimate": "value"}).groupby("name", sort=False)
+    )
+    figure, axes = panels([""] * groups.ngroups)
+    for panel, (name, table) in zip(axes, groups, strict=False):
+        _by_condition(panel, table)
+        panel.set(
+            xlabel=short(name), ylabel=short(", ".join(result.predictors.split_by(str(name))))
+        )
+        if table["value"].max() > 20 * table["value"].min() > 0:
+            use_scale(panel, "log")
+    return figure
+
+
+def _split(result: Result) -> pd.DataFrame:
+    return result.coefficients.query("condition != '' and term == ''")
+
+
 def _by_condition(panel: Axes, table: pd.DataFrame) -> None:
-    height, labels = pd.factorize(table["condition"])
+    labels = reading_order(table["condition"])
+    height, colour = pd.Index(labels).get_indexer(table["condition"]), palette([""])[""]
     if (table["subject"] != "").any():
         for rows in table.groupby("subject").indices.values():
-            panel.plot(table["value"].iloc[rows], height[rows], color=COLOURS[0], lw=0.5, alpha=0.5)
+            panel.plot(
+                table["value"].iloc[rows], height[rows], ".-", color=colour, lw=0.5, alpha=0.5
+            )
     else:
-        panel.hlines(height, table["lower"], table["upper"], color=COLOURS[0], lw=1)
-        panel.plot(table["value"], height, color=COLOURS[0], **DOTS)
+        panel.hlines(height, table["lower"], table["upper"], color=colour, lw=1)
+        panel.plot(table["value"], height, color=colour, **DOTS)
     panel.set_yticks(np.arange(len(labels)), [short(label, 24) for label in labels])
     panel.set_ylim(len(labels) - 0.5, -0.5)
 
@@ -63,6 +101,9 @@ def effect_sections(result: Result) -> Iterator[Section]:
         text = "A line for each subject." if by_subject else "With 95% intervals."
         text += " Any other numbers in a formula are at their means."
         yield Section("effects", "Effects", text, plot_effects(result), data=result.effects)
+    if len(_split(result)):
+        text = "A line for each subject." if by_subject else "With 95% intervals."
+        yield Section("conditions", "Parameters by condition", text, plot_conditions(result))
     if len(table := result.contrasts):
         evidence = {"probability": "the probability that it is above 0", "p_value": "its p-value"}
         text = (

@@ -20,8 +20,9 @@ from jaxcode.report.drawing import (
     panels,
     styled,
 )
+from jaxcode.report.figures import plot_curves
 from jaxcode.report.page import Page, Section
-from jaxcode.report.results import footer, large_noise, plot_curves, source
+from jaxcode.report.results import footer, large_noise, source
 from jaxcode.results.result import Result
 
 DASHED, DOTTED = {"linestyle": "--"}, {"linestyle": ":"}

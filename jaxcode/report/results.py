@@ -2,160 +2,48 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from jaxcode.analysis import encodings
 from jaxcode.analysis.checks import predictive_checks
-from jaxcode.analysis.conditions import condition_labels
 from jaxcode.analysis.observers import observer_profile, observers_of
+from jaxcode.analysis.psychometric import psychometric
 from jaxcode.comparing.loo import loo_warnings
 from jaxcode.errors import InputError
 from jaxcode.progress import working
-from jaxcode.report.drawing import (
-    DOTS,
-    legend,
-    lines,
-    mark_stimuli,
-    palette,
-    panels,
-    styled,
-    use_scale,
-)
+from jaxcode.report.conditions import by_own_level, in_reading_order
 from jaxcode.report.effects import effect_sections
+from jaxcode.report.figures import (
+    AXES,
+    plot_chains,
+    plot_checks,
+    plot_curves,
+    plot_profile,
+    where_shown,
+)
 from jaxcode.report.learning import learning_sections
+from jaxcode.report.methods import methods
 from jaxcode.report.page import SIMULATED, Page, Section
-from jaxcode.results.diagnostics import quantities
 from jaxcode.results.fit import Fit
 from jaxcode.results.posterior import Posterior
 from jaxcode.results.result import Result
 from jaxcode.tasks.comparison import Comparison
 
-AXES = dict.fromkeys(("precision", "value", "bound", "clock"), "time") | {"weight": "lag"}
-"""Of the curves that do not run over the stimuli."""
+LEADS = ("effects", "conditions", "checks", "curves")
+"""The figures that a report may open with, by preference."""
+DENSITIES = (
+    "The log-likelihood sums densities, not probabilities. It changes with the responses' unit, "
+    "and can be above 0."
+)
+MOST_CELLS = 200
 GOOD, ROUGH = 0.85, 0.5
 """The least shares of observed summaries that lie within the range of the simulated ones."""
 SLOPE_PRIORS = (
     "A formula's value at its columns' means has the prior below. A slope's prior is normal, with "
     "one unit of the link's scale for each sd of its column."
 )
-
-
-@styled
-def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
-    """Draw a result's curves.
-
-    Args:
-        result: A fit or a posterior.
-        names: The curves to draw. By default all.
-
-    Returns:
-        A figure with 95% bands, or for a per-subject fit a thin line for each subject.
-
-    Example:
-        >>> figure = jc.report.plot_curves(fit, ("noise",))
-    """
-    curves, trials = result.curves, result.trials
-    names = names or tuple(curves["curve"].unique())
-    curves = curves[curves["curve"].isin(names)]
-    figure, axes = panels([""] * len(names))
-    colours = palette(curves["condition"])
-    labels = condition_labels(result, trials) if result.model else np.full(len(trials), "")
-    for own, name in zip(axes, names, strict=False):
-        table = curves[curves["curve"] == name]
-        table = table if name in AXES else _where_shown(table, result)
-        if name not in ("bias", "value") and (table["value"] >= 0).all():
-            table = table.assign(lower=table["lower"].clip(lower=0))
-        if (table["subject"] != "").any():
-            for (_, condition), rows in table.groupby(["subject", "condition"]):
-                own.plot(rows["x"], rows["value"], color=colours[condition], lw=0.5, alpha=0.5)
-        else:
-            lines(own, table, "x", "value", colours=colours, band=True)
-        _frame_values(own, table["value"])
-        own.set(xlabel=AXES.get(name, "stimulus"), ylabel=name)
-        if name not in AXES:
-            use_scale(own, trials.layout.scale)
-            for label in pd.unique(labels)[:8]:
-                mark_stimuli(own, trials[labels == label].stimuli, colours.get(label, "0.5"))
-    legend(figure, colours)
-    return figure
-
-
-def _where_shown(table: pd.DataFrame, result: Result) -> pd.DataFrame:
-    """An estimation's space also covers wild responses, where no stimulus informs a curve."""
-    trials = result.trials
-    if trials.layout.task != "estimation" or trials.layout.period:
-        return table
-    inside = table[table["x"].between(trials.stimuli.min(), trials.stimuli.max())]
-    return inside if inside["x"].nunique() > 5 else table
-
-
-def _frame_values(axes: Any, values: pd.Series) -> None:
-    """A very wide band must not flatten the curve that it belongs to."""
-    (low, high), reach = axes.get_ylim(), 0.5 * max(np.ptp(values), abs(values.mean()))
-    if reach > 0:
-        axes.set_ylim(max(low, values.min() - reach), min(high, values.max() + reach))
-
-
-@styled
-def plot_checks(checks: pd.DataFrame) -> Figure:
-    """Draw observed summaries over the range of simulated ones.
-
-    Args:
-        checks: From `analysis.predictive_checks`.
-
-    Returns:
-        A figure with a panel for each check.
-
-    Example:
-        >>> figure = jc.report.plot_checks(jc.analysis.predictive_checks(fit))
-    """
-    # Checks whose names differ only after a comma, as quantiles do, share a panel.
-    groups = checks.groupby([checks["check"].str.partition(",")[0], "axis"], sort=False)
-    (figure, axes), colours = panels([""] * groups.ngroups), palette(checks["condition"])
-    for own, ((name, axis), table) in zip(axes, groups, strict=False):
-        for _, rows in table.groupby("check"):
-            lines(own, rows, "x", "predicted", colours=colours, band=True)
-            lines(own, rows, "x", "observed", colours=colours, **DOTS)
-        own.set(xlabel=axis, ylabel=name)
-        if axis == "set size":
-            own.set_xticks(table["x"].unique()[:12])
-        if axis == "condition":
-            own.set(xticks=[], xlim=(-0.7, table["x"].max() + 0.7))
-    legend(figure, colours, {"observed": DOTS, "simulated": {}})
-    return figure
-
-
-@styled
-def plot_profile(profile: pd.DataFrame, scale: str) -> Figure:
-    figure, axes = panels(["Fisher information", "Bias and its parts", "Variability", "Threshold"])
-    colours, dashed, dotted = palette(profile["condition"]), {"ls": "--", "lw": 1}, {"ls": ":"}
-    parts = {"attraction": {"ls": "-.", "lw": 1}, "repulsion": dotted}
-    others = [{}, parts | {"small_noise_bias": dashed}, {"small_noise_variability": dashed}, {}]
-    names = ("fisher_information", "bias", "variability", "threshold")
-    for own, name, extra in zip(axes, names, others, strict=True):
-        for column, style in (extra | {name: {}}).items():
-            lines(own, profile, "x", column, colours=colours, **style)
-        _frame_values(own, profile[[name, *(parts if name == "bias" else ())]].stack())
-        own.set_xlabel("stimulus")
-        use_scale(own, scale)
-    legend(figure, colours, {"exact": {}, "small-noise formula": dashed} | parts)
-    return figure
-
-
-@styled
-def plot_chains(posterior: Posterior) -> Figure:
-    rows = posterior.rows[posterior.rows["level"] != "subject"].nsmallest(6, "ess_bulk")
-    figure, axes = panels(quantities(rows), height=1.6)
-    for own, row in zip(axes, rows.index, strict=True):
-        own.plot(
-            posterior.draws[:, row].reshape(posterior.checks["chains"], -1).T, lw=0.3, alpha=0.7
-        )
-        own.set_xlabel("draw")
-    return figure
 
 
 def _share_inside(checks: pd.DataFrame) -> float:
@@ -220,6 +108,7 @@ def result_page(
         >>> figure = jc.report.result_page(fit)["curves"].figure
     """
     findings = [SIMULATED] * result.trials.simulated + [result.headline + "."]
+    findings += [DENSITIES] * bool(result.densities)
     cautions = [*result.warnings] * result.converged + result.cautions
     sections = list(_estimates(result))
     if result.model is not None and np.isfinite(result.log_likelihood):
@@ -234,12 +123,19 @@ def result_page(
                 sections.append(dataclasses.replace(section, table=None))
         except InputError as error:
             cautions.append(f"A predictive check could not be simulated. {error}")
-        sections += [*learning_sections(result), *_observer(result, cautions)]
+        sections += [
+            *_psychometric(result),
+            *learning_sections(result),
+            *_observer(result, cautions),
+        ]
     if loo is not None:
         se = loo["elpd"].std() * np.sqrt(len(loo))
         findings.append(f"Leave-one-out log-likelihood: {loo['elpd'].sum():,.1f} ± {se:.1f}.")
         cautions += loo_warnings(loo)
     sections += _details(result)
+    sections.append(Section("methods", "Methods", methods(result)))
+    drawn = {section.name for section in sections if section.figure}
+    lead = next((name for name in LEADS if name in drawn), None)
     alarms = () if result.converged else result.warnings
     kind = "Posterior" if isinstance(result, Posterior) else "Fit"
     return Page(
@@ -250,6 +146,7 @@ def result_page(
         alarms,
         footer(result),
         source(result),
+        lead,
     )
 
 
@@ -266,7 +163,7 @@ def _checks(name: str, title: str, checks: pd.DataFrame) -> Section:
 
 
 def _estimates(result: Result) -> Iterator[Section]:
-    table = result.parameters
+    table = in_reading_order(result.parameters)
     if isinstance(result, Posterior):
         text = (
             "Posterior means, standard deviations and 95% intervals. A spread is the sd between "
@@ -295,6 +192,18 @@ def _estimates(result: Result) -> Iterator[Section]:
         yield Section("curves", "Curves", text, plot_curves(result), data=result.curves)
 
 
+def _psychometric(result: Result) -> Iterator[Section]:
+    trials, task = result.trials, result.task
+    if trials.layout.task != "comparison" or task.histories(trials) or not result.converged:
+        return
+    if len(result.curves.drop_duplicates(["subject", "condition"])) <= MOST_CELLS:
+        text = (
+            "The pse is the value of the first option at which it is chosen half the time, and the "
+            "jnd is half the distance from 25% to 75%. The other option is at the reference."
+        )
+        yield Section("psychometric", "Equality and threshold", text, table=psychometric(result))
+
+
 def _observer(result: Result, cautions: list[str]) -> Iterator[Section]:
     if not (result.converged and observers_of(result.task)):
         return
@@ -307,7 +216,9 @@ def _observer(result: Result, cautions: list[str]) -> Iterator[Section]:
         "At the longest exposure. Repulsion is the bias of the same encoder under a flat prior. "
         "Precision is relative to the whole stimulus space, so across studies compare these curves."
     )
-    figure = plot_profile(_where_shown(profile, result), result.trials.layout.scale)
+    figure = plot_profile(
+        by_own_level(where_shown(profile, result), result), result.trials.layout.scale
+    )
     yield Section("observer", "The observer", text, figure, data=profile)
 
 

@@ -24,8 +24,9 @@ from jaxcode.report.drawing import (
     short,
     styled,
 )
+from jaxcode.report.figures import AXES, plot_checks
 from jaxcode.report.page import SIMULATED, Page, Section
-from jaxcode.report.results import AXES, footer, plot_checks
+from jaxcode.report.results import footer
 from jaxcode.results.posterior import Posterior
 from jaxcode.results.result import Result
 
@@ -120,6 +121,8 @@ def sensitivity_page(
         >>> page = jc.report.sensitivity_page(fit, targets={"p": 0.01})
     """
     trials, names = result.trials, list(result.curves["curve"].unique())
+    # These two only restate the others.
+    names = [name for name in names if name not in ("fisher information", "threshold")]
     information = identifiability(result, spread=spread, seed=seed)
     wanted = [_target(information, name, se) for name, se in (targets or {}).items()]
     some = trials.thinned(MOST_TRIALS)

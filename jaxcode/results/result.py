@@ -20,6 +20,7 @@ from jaxcode.models.model import Model
 from jaxcode.parameters import Parameter, map_parameters
 from jaxcode.results import contrasts
 from jaxcode.tasks.task import AbstractTask
+from jaxcode.wording import as_typed
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -122,6 +123,14 @@ class Result(abc.ABC):
     def log_likelihood(self) -> float:
         return float(self.pointwise.sum())
 
+    @property
+    def densities(self) -> bool | None:
+        """Whether the likelihood is a density, which depends on the unit. None if unknown."""
+        layout = self.trials.layout
+        if layout.task == "custom" and not (layout.rt or layout.out_of):
+            return None
+        return bool(layout.rt) or layout.task in ("estimation", "trace")
+
     @abc.abstractmethod
     def bind(self, trials: Trials, draws: int) -> tuple[BoundModel, Estimates]:
         """The model on these trials, and at most `draws` rows of its estimates."""
@@ -203,6 +212,7 @@ class Result(abc.ABC):
             "n_subjects": len(self.trials.subjects),
             "simulated": self.trials.simulated,
             "log_likelihood": self.log_likelihood,
+            "densities": self.densities,
             "seed": self.seed,
             "read_with": str(self.trials.layout),
         }
@@ -223,7 +233,8 @@ class Result(abc.ABC):
     def _shown(self, parameters: pd.DataFrame) -> str:
         table = parameters.loc[:, (parameters != "").any()]
         shown = table.to_string(index=False, max_rows=40, float_format="{:.4g}".format)
-        return "\n".join([*self.warnings[:10], self.headline, shown, *self.links, *self.cautions])
+        warnings, cautions = (map(as_typed, x) for x in (self.warnings[:10], self.cautions))
+        return "\n".join([*warnings, self.headline, shown, *self.links, *cautions])
 
 
 def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from jaxcode.likelihood.grids import COARSE_GRID
 from jaxcode.models.model import Model, as_model, describe_prior
 from jaxcode.parameters import parameters_of
 from jaxcode.progress import track, working
-from jaxcode.results.diagnostics import mixing, well_mixed
+from jaxcode.results.diagnostics import mixing, r_hats, well_mixed
 from jaxcode.results.posterior import Posterior
 from jaxcode.sampling.chains import STRETCH
 from jaxcode.sampling.hierarchy import Hierarchy
@@ -32,6 +32,7 @@ from jaxcode.tasks.task import AbstractTask
 MOST_VALUES = 200_000_000
 
 
+@working("Sampling")
 def sample(
     model: Model | AbstractTask,
     trials: Trials,
@@ -125,9 +126,18 @@ def _draw_until_checked(
     hierarchy, made, wanted = sampler.hierarchy, 0, draws
     stretches: list[Arrays] = []
     hyper = []
+
+    def so_far() -> str:
+        if not (done := min(len(hyper), len(stretches))):
+            return ""
+        group, scales = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *hyper[:done])
+        points = np.concatenate([each["subjects"] for each in stretches[:done]], 1)
+        worst = r_hats(sampled.quantities(group, scales, points)[1]).max()
+        return f"{points.shape[1]:,} draws a chain, worst R-hat {worst:.3f}"
+
     while True:
         left = range(made, wanted, STRETCH)
-        for first in track(left, "Sampling", len(left)):
+        for first in track(left, f"Drawing up to {wanted:,}", len(left), so_far):
             stretch = sampler.run(min(STRETCH, wanted - first))
             hyper.append(jax.device_get(compiled(_hyper, 0)(hierarchy, stretch.pop("position"))))
             stretches.append(stretch)

@@ -16,6 +16,7 @@ from jaxcode.errors import InputError
 from jaxcode.numerics import polynomials
 from jaxcode.numerics.normal import inverse_sqrt
 from jaxcode.numerics.status import Status
+from jaxcode.observers.curves import THRESHOLD
 from jaxcode.observers.small_noise import (
     AbstractNoise,
     PolynomialNoise,
@@ -101,6 +102,9 @@ class Comparison(AbstractTask):
         }
 
     def respond(self, features: dict[str, Array]) -> tuple[Responses, ArrayLike]:
+        return self.decision.answer(self._choices(features))
+
+    def _choices(self, features: dict[str, Array]) -> Probit:
         if isinstance(self.noise, PolynomialNoise):
             low, high = self.transform.range
             square = polynomials.square(self.noise.series)
@@ -111,9 +115,24 @@ class Comparison(AbstractTask):
             means, variances = self.moments(features["items"])
             mean = (features["weights"] * means).sum(0)
             variance = (features["weights"] ** 2 * variances).sum(0)
-        return self.decision.answer(self.decision.choose(mean - features["criterion"], variance))
+        return self.decision.choose(mean - features["criterion"], variance)
+
+    def _seen(self, x: Float[Array, "..."]) -> tuple[Array, Array, Array]:
+        """An estimate's mean and sd, and its Fisher information."""
+        (mean, variance), (gain, _) = jax.jvp(self.moments, (x,), (jnp.ones_like(x),))
+        return mean, jnp.sqrt(variance), gain**2 / variance
+
+    def latents(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        names, shown = (
+            ("expected_estimate", "estimate_sd", "fisher_information"),
+            inputs["side"] != 0,
+        )
+        values = (jnp.where(shown, x, jnp.nan) for x in self._seen(inputs["items"]))
+        return dict(zip(names, values, strict=True), drift=self._choices(self.prepare(inputs)).z)
 
     def curves(self) -> Curves:
         x = jnp.linspace(*self.transform.range, CURVE_POINTS)
-        mean, variance = self.moments(x)
-        return {"noise": (x, jnp.sqrt(variance)), "bias": (x, mean - x), **self.decision.curves()}
+        mean, sd, information = self._seen(x)
+        curves = {"noise": sd, "bias": mean - x, "fisher information": information}
+        curves["threshold"] = THRESHOLD * inverse_sqrt(information)
+        return {name: (x, y) for name, y in curves.items()} | self.decision.curves()

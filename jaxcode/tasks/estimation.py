@@ -11,16 +11,19 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxcode.data.trials import Trials
+from jaxcode.errors import InputError
 from jaxcode.numerics.polynomials import Shares
 from jaxcode.numerics.turns import TURN
 from jaxcode.observers.curves import observer_curves
-from jaxcode.observers.encoders import Code
+from jaxcode.observers.encoders import Code, EfficientEncoder, LinearEncoder
 from jaxcode.observers.exact import Decoded, Mixture, Observer
 from jaxcode.observers.learning import Learned
+from jaxcode.observers.priors import UniformPrior
 from jaxcode.observers.spaces import Circle, Interval
 from jaxcode.parameters import Parameter, value_of
 from jaxcode.tasks.each_trial import EachTrial, histories_of, seen_in
 from jaxcode.tasks.estimates import Estimates, Readout
+from jaxcode.tasks.latents import observer_latents
 from jaxcode.tasks.task import AbstractTask, Batching, Curves, Histories, Responses
 
 NODES = 6
@@ -62,7 +65,12 @@ class Estimation(AbstractTask):
         return dataclasses.replace(self, observer=self.observer.interpolating(NODES))
 
     def check(self, trials: Trials) -> None:
-        space = self.observer.space
+        space, encoding = self.observer.space, self.observer.encoding
+        flat = isinstance(encoding.encoder, LinearEncoder | EfficientEncoder)
+        if trials.layout.errors and not (flat and isinstance(encoding.prior, UniformPrior)):
+            raise InputError(
+                "Errors alone cannot show a prior or an encoder. Use the model 'flat'."
+            )
         ranges = {} if isinstance(space, Circle) else {"stimulus": (space.low, space.high)}
         trials.require("estimation", space.high - space.low if not ranges else None, **ranges)
 
@@ -132,6 +140,9 @@ class Estimation(AbstractTask):
     ) -> Estimates:
         features, lapse = code.features(stimulus), value_of(self.lapse)
         return Estimates(self.observer.space, features, mixture, shares, lapse, self.readout)
+
+    def latents(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        return observer_latents(self.observer, inputs, inputs["stimulus"], inputs["time"])
 
     def curves(self) -> Curves:
         return observer_curves(self.observer)

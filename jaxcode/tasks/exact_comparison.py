@@ -24,6 +24,7 @@ from jaxcode.parameters import map_parameters, value_of
 from jaxcode.tasks.choices import Binary
 from jaxcode.tasks.comparison import Decision
 from jaxcode.tasks.each_trial import histories_of, map_trials, seen_in
+from jaxcode.tasks.latents import observer_latents
 from jaxcode.tasks.task import AbstractTask, Batching, Curves, Histories, Responses
 
 Pair = Float[Array, "2 trial"]
@@ -126,10 +127,13 @@ class ExactComparison(AbstractTask):
     def _apart(self, batch: PyTree) -> list[PyTree]:
         return [jax.tree.map(lambda x, n=n: x[n], batch) for n in range(len(self.observers))]
 
-    def respond(self, features: Mapping[str, Any]) -> tuple[Responses, Array]:
+    def _choices(self, features: Mapping[str, Any]) -> tuple[Binary, Array]:
         learns = self.observers[0].learning
         log_probs, status = (self._learning if learns else self._tabulated)(features)
-        choices = Binary(log_probs, lapse=value_of(self.decision.lapse))
+        return Binary(log_probs, lapse=value_of(self.decision.lapse)), status
+
+    def respond(self, features: Mapping[str, Any]) -> tuple[Responses, Array]:
+        choices, status = self._choices(features)
         answers, solved = self.decision.answer(choices)
         return answers, jnp.maximum(status.max(), solved)
 
@@ -226,6 +230,19 @@ class ExactComparison(AbstractTask):
             mean, variance = mean + (own * means).sum(0), variance + (own**2 * variances).sum(0)
         z = self.decision.choose(mean, variance).z
         return log_ndtr(jnp.stack([-z, z]))
+
+    def latents(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        def of_option(observer: Observer, time: Array) -> dict[str, Array]:
+            return observer_latents(observer, inputs, inputs["items"], time)
+
+        both, side = (
+            self._each_option(of_option, inputs["context"][0], inputs["time"]),
+            inputs["side"],
+        )
+        items = {
+            k: jnp.select([side > 0, side < 0], [x[0], x[-1]], jnp.nan) for k, x in both.items()
+        }
+        return items | {"drift": self._choices(inputs)[0].z}
 
     def curves(self) -> Curves:
         pairs = zip(self.observers, self.options, strict=True)

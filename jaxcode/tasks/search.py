@@ -93,6 +93,15 @@ class AbstractSearching(AbstractTask):
         loose = dataclasses.replace(dynamics, tolerance=GUIDE_TOLERANCE)
         return eqx.tree_at(lambda task: task.searcher.dynamics, self, loose)
 
+    def latents(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        values, precision, _ = self.searcher.values(
+            self.searcher.display(inputs), self._time(inputs)
+        )
+        return {"precision": precision, "value": jnp.where(inputs["shown"], values, jnp.nan)}
+
+    def _time(self, inputs: Mapping[str, Array]) -> Float[Array, " trial"]:
+        return inputs["time"]
+
     def curves(self) -> Curves:
         return self.searcher.curves()
 
@@ -143,9 +152,13 @@ class Trace(AbstractSearching):
     def check(self, trials: Trials) -> None:
         self.searcher.check(trials, "trace")
 
+    def _time(self, inputs: Mapping[str, Array]) -> Float[Array, " trial"]:
+        return jnp.maximum(inputs["time"] - self.delay.value, 0)
+
     def respond(self, features: Mapping[str, Any]) -> tuple[Any, Array]:
-        time = jnp.maximum(features["time"] - self.delay.value, 0)
-        values, _, status = self.searcher.values(self.searcher.display(features), time)
+        values, _, status = self.searcher.values(
+            self.searcher.display(features), self._time(features)
+        )
         value = jnp.where(features["recorded"], values, 0).sum(0)
         mean = self.baseline.value + self.gain.value * value
         return dist.Normal(mean, self.noise.value, validate_args=False), status

@@ -179,6 +179,10 @@ class AbstractTask(eqx.Module):
     def respond(self, features: Any) -> tuple[Responses, ArrayLike]:
         """The prepared trials' distributions, and the `Status` of any numerical solve."""
 
+    def latents(self, inputs: Mapping[str, Array]) -> dict[str, Float[Array, "*item trial"]]:
+        """Named values within each trial, from its inputs as they are before `prepare`."""
+        return {}
+
     def curves(self) -> Curves:
         """Named (x, y) curves, which every fit reports with their bands."""
         return {}
