@@ -99,11 +99,18 @@ def gradient(folder):
         return
     (first, time), stimulus = trials.response.T, trials.inputs["items"][0]
     data = {"count": len(time), "toward": (2 * first - 1) * stimulus, "time": time}
-    still = dict(chains=1, inits=CONSTANT, iter_warmup=0, adapt_engaged=False, show_progress=False)
+    still = dict(
+        chains=1,
+        inits=CONSTANT,
+        output_dir=folder,
+        iter_warmup=0,
+        adapt_engaged=False,
+        show_progress=False,
+    )
     fit = built[0].sample(
         data, iter_sampling=20, step_size=1e-12, max_treedepth=2, save_profile=True, **still
     )
-    (profile,) = pd.read_csv(fit.runset.profile_files[0]).itertuples()
+    (profile,) = pd.read_csv(next(folder.glob("*profile*.csv"))).itertuples()
     total = fit.stan_variable("total")[0]
     row("Stan", f"{total:.4f}", built[1], 1000 * profile.total_time / profile.autodiff_calls)
 

@@ -202,7 +202,7 @@ def test_both_memories_are_recovered_from_one_simulation():
 def test_every_command_takes_a_learning_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame_of(120).to_csv("t.csv", index=False)
-    data = "t.csv --task estimation --score trial>0"
+    data = "t.csv --task estimation --score trial>0 --fix motor_noise=3"
     for line in (
         f"sample {data} --model flat --learning decoder --shared memory --out posterior",
         f"fit {data} --model flat --learning decoder --map --out fit",

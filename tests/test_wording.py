@@ -42,7 +42,10 @@ def test_no_message_of_the_library_keeps_a_shells_option(in_python):
         notes = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
         for node in ast.walk(tree) if "cli" not in path.parts and path.stem != "wording" else ():
             if isinstance(node, ast.Constant) and id(node) not in notes:
-                assert not re.search(r"--(?!xla)[a-z]", as_typed(str(node.value))), (path, node.value)
+                assert not re.search(r"--(?!xla)[a-z]", as_typed(str(node.value))), (
+                    path,
+                    node.value,
+                )
 
 
 def test_a_log_gets_a_line_now_and_then(monkeypatch, capsys):

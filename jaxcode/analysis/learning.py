@@ -41,7 +41,8 @@ def learned_priors(source: Source, trials: Trials | None = None, most: int = 200
     steps = np.arange(min(most, steps[sequence == sequence[0]].max() + 1))
     stimuli, shares = (arrays[name][sequence[0], :, : len(steps)] for name in ("seen", "shares"))
     observer = observers[0].in_context(int(observers[0].contexts(bound.trials)[0]))
-    x, parts = jax.device_get(compiled(_priors, 0)(observer, Seen(stimuli, shares, steps)))
+    seen = Seen(*jax.device_put((stimuli, shares, steps)))
+    x, parts = jax.device_get(compiled(_priors, 0)(observer, seen))
     grid = pd.MultiIndex.from_product([1 + steps, x], names=["step", "x"]).to_frame(index=False)
     grid["stimulus"] = np.repeat(np.sum(stimuli * shares, axis=0), len(x))
     tables = [grid.assign(part=name, density=density.ravel()) for name, density in parts.items()]

@@ -75,9 +75,8 @@ def _series(
         low, high = held - layout.period / 4, held + layout.period / 4
     # The values crowd around the reference, where a precise observer's curve is steep.
     unit = (high - low) / 500
-    x = held + unit * np.sinh(
-        np.linspace(*np.arcsinh(np.array([low - held, high - held]) / unit), POINTS)
-    )
+    first, last = np.arcsinh(np.array([low - held, high - held]) / unit)
+    x = held + unit * np.sinh(np.linspace(first, last, POINTS))
     inputs = dict(bound.task.inputs_of(trials[np.full(POINTS, middle)]))
     inputs["items"] = np.where(inputs["side"] > 0, x, np.clip(held, low, high))
     return x, inputs, held

@@ -78,13 +78,14 @@ class History:
         return np.where(inputs["side"] == 0, np.nan, inputs["items"])
 
     def _refuse_disorder(self, sequences: Sequences) -> None:
-        def turns(values: np.ndarray) -> tuple[float, float]:
+        def turns(values: np.ndarray) -> Float[np.ndarray, " 2"]:
+            """The shares of steps down and up."""
             changes = sequences.changes(values)
             changes = changes[~np.isnan(changes)]
             return (
-                (0, 0)
-                if len(changes) < LEAST_ROWS
-                else (np.mean(changes < 0), np.mean(changes > 0))
+                np.mean([changes < 0, changes > 0], 1)
+                if len(changes) >= LEAST_ROWS
+                else np.zeros(2)
             )
 
         remedy = "Learning needs the order in which trials were seen, so name it with --order"

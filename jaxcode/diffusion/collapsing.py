@@ -47,7 +47,7 @@ class CollapsingBound(Passage):
 
     def _envelope(self, time: Times, side: ArrayLike) -> Stops:
         (reading, log_rate), height = self.clock(time), self._height(time)
-        distance, whole = side * height - self.start * self.bound, 1 - side * self.start
+        distance, whole = height * side - self.start * self.bound, 1 - side * self.start
         speed = jnp.exp(log_rate) * self.bound * whole / reading + self.collapse * height
         scale = above_zero(speed * inverse_sqrt(2 * math.pi * reading))
         return Stops(fast_log(scale) - distance**2 / (2 * reading), reading, distance)
@@ -80,7 +80,7 @@ class CollapsingBound(Passage):
             system = same + opposite
         else:
             system = jnp.kron(same, np.eye(2)) + jnp.kron(opposite, 1 - np.eye(2))
-        scale, exponent = flux(sides * self.start * self.bound, reading[:, None])
+        scale, exponent = flux(self.bound * self.start * sides, reading[:, None])
         free, envelope = scale * jnp.exp(exponent), self._envelope(time[:, None], sides).log_density
         solved = solve_triangular(system, free.ravel(), lower=True, unit_diagonal=True)
         stopped = (free - solved.reshape(free.shape)) / above_zero(jnp.exp(envelope))

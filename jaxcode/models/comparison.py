@@ -43,7 +43,7 @@ def decision(range: Range, settings: DecisionSettings) -> Decision:
     diffusion, timing = None, settings.get("timing")
     if timing or "bound" in settings or "clock" in settings:
         diffusion = named_diffusion(
-            Timing(*timing or ()),
+            Timing._make(timing or Timing()),
             settings.get("bound", "constant"),
             settings.get("clock", "linear"),
             settings.get("lapse", True),

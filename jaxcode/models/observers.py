@@ -104,7 +104,8 @@ def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
     scales = [space.scale, "linear"] if space.scale == "log" else [space.scale]
     if (loss_scale := settings.get("loss_scale", space.scale)) not in scales:
         raise InputError(f"The loss's scale is one of {listing(scales)} here, not '{loss_scale}'.")
-    learning = (rules := settings.get("learning")) and named_learning(rules, encoding.space)
+    rules = settings.get("learning")
+    learning = named_learning(rules, encoding.space) if rules else None
     if learning and learning.encoder and not isinstance(encoding.encoder, EfficientEncoder):
         raise InputError("Only the efficient encoder can learn. Give --encoder efficient.")
     return Observer(
@@ -113,7 +114,7 @@ def observer(space: Space, settings: ObserverSettings, fit_p: bool) -> Observer:
         Dynamics(observer_law(parts["precision"], typical, times)),
         times,
         linear_loss=loss_scale != space.scale,
-        learning=learning or None,
+        learning=learning,
     )
 
 

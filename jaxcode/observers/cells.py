@@ -98,7 +98,7 @@ class Cells(eqx.Module):
         weights = np.ones(self.size)
         if not isinstance(self.space, Circle):
             weights[:3], weights[-3:] = END_WEIGHTS, END_WEIGHTS[::-1]
-        return weights * self.width(midpoints(self.size))
+        return self.width(midpoints(self.size)) * weights
 
     def shares(self, t: Values) -> Float[Array, "cell ..."]:
         """Of each centre, in the cubic through the four that are nearest to a point."""

@@ -96,7 +96,7 @@ def observer_curves(observer: Observer, label: str = "") -> Curves:
         for time, fisher, bias, variability in zip(observer.times, information, *both, strict=True):
             when = f"{where}|time {time:g}" if timed else where
             curves[f"bias|{when}"], curves[f"variability|{when}"] = (x, bias), (x, variability)
-            gain = jnp.abs(1 + jnp.gradient(bias) / (space.stretch(x) / POINTS))
+            gain = jnp.abs(1 + jnp.asarray(jnp.gradient(bias)) / (space.stretch(x) / POINTS))
             curves[f"fisher information|{when}"] = x, fisher * steep**2
             curves[f"threshold|{when}"] = x, THRESHOLD * variability / (gain + 1e-12)
     return curves

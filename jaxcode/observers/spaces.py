@@ -30,7 +30,7 @@ class AbstractSpace(eqx.Module):
     low: eqx.AbstractVar[float]
     high: eqx.AbstractVar[float]
     length: eqx.AbstractVar[float]
-    centre_features: eqx.AbstractClassVar[int]
+    centre_features: ClassVar[int]
     """How many features `centre` reads."""
 
     def to_unit(self, x: Values) -> Values:

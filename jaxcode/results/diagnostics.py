@@ -17,26 +17,23 @@ MOST_REJECTED = 0.5
 Statistics = Mapping[str, Float[np.ndarray, "chain draw"]]
 
 
-def r_hats(draws: Float[np.ndarray, "chain draw quantity"]) -> Float[np.ndarray, " quantity"]:
+def mixing(draws: Float[np.ndarray, "chain draw quantity"]) -> pd.DataFrame:
     # Importing this takes most of a second, which a fit need not spend.
     from arviz_stats.base.array import array_stats
 
     # One chain can be compared only with itself, so it is cut in two.
-    if len(draws) == 1:
-        draws = draws[:, : draws.shape[1] // 2 * 2].reshape(2, -1, draws.shape[2])
-    with np.errstate(all="ignore"):
-        return np.asarray(array_stats.rhat(draws, chain_axis=0, draw_axis=1))
-
-
-def mixing(draws: Float[np.ndarray, "chain draw quantity"]) -> pd.DataFrame:
-    from arviz_stats.base.array import array_stats
-
+    halves = (
+        draws
+        if len(draws) > 1
+        else draws[:, : draws.shape[1] // 2 * 2].reshape(2, -1, draws.shape[2])
+    )
     axes: Any = {"chain_axis": 0, "draw_axis": 1}
     with np.errstate(all="ignore"):
+        r_hat = array_stats.rhat(halves, **axes)
         bulk = array_stats.ess(draws, **axes)
         tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
     # A chain that never moved has none of them.
-    table = pd.DataFrame({"r_hat": r_hats(draws), "ess_bulk": bulk, "ess_tail": tail})
+    table = pd.DataFrame({"r_hat": r_hat, "ess_bulk": bulk, "ess_tail": tail})
     return table.fillna({"r_hat": np.inf}).fillna(0)
 
 

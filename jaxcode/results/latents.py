@@ -34,8 +34,9 @@ def latents(
     for values in map(bound.latents, estimates):
         for name, x in values.items():
             # Angles are averaged as points on the circle.
-            angle = period and name == "expected_estimate"
-            totals[name] = totals.get(name, 0) + (np.exp(2j * np.pi * x / period) if angle else x)
+            if period and name == "expected_estimate":
+                x = np.exp(2j * np.pi * x / period)
+            totals[name] = totals.get(name, 0) + x
     columns = {"file": index.get_level_values(0), "row": index.get_level_values(1)}
     columns["subject"] = bound.trials.subject
     for name, total in totals.items():

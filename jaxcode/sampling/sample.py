@@ -21,7 +21,7 @@ from jaxcode.likelihood.grids import COARSE_GRID
 from jaxcode.models.model import Model, as_model, describe_prior
 from jaxcode.parameters import parameters_of
 from jaxcode.progress import track, working
-from jaxcode.results.diagnostics import mixing, r_hats, well_mixed
+from jaxcode.results.diagnostics import mixing, well_mixed
 from jaxcode.results.posterior import Posterior
 from jaxcode.sampling.chains import STRETCH
 from jaxcode.sampling.hierarchy import Hierarchy
@@ -132,8 +132,9 @@ def _draw_until_checked(
             return ""
         group, scales = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *hyper[:done])
         points = np.concatenate([each["subjects"] for each in stretches[:done]], 1)
-        worst = r_hats(sampled.quantities(group, scales, points)[1]).max()
-        return f"{points.shape[1]:,} draws a chain, worst R-hat {worst:.3f}"
+        mixed = mixing(sampled.quantities(group, scales, points)[1])
+        worst, least = mixed["r_hat"].max(), mixed[["ess_bulk", "ess_tail"]].min(axis=None)
+        return f"{points.shape[1]:,} draws a chain, worst R-hat {worst:.3f}, least ESS {least:,.0f}"
 
     while True:
         left = range(made, wanted, STRETCH)
