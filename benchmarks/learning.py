@@ -63,7 +63,7 @@ def fits(folder):
 
 def gradient(folder):
     frame = pd.read_csv(data_folder() / "glasauer2021.csv")
-    frame["valid"] &= frame["estimate"].between(0.1, 5)
+    frame["valid"] *= frame["estimate"].between(0.1, 5)
     trials = jc.read_trials(frame, score="valid=1", sequence="sequence", resolution=0, **LAYOUT)
     length, ordered = np.log(50), frame.sort_values(["subject", "sequence"], kind="stable")
     unit = np.log(ordered[["shown", "estimate"]].fillna(1).clip(0.01).to_numpy() / 0.1) / length
