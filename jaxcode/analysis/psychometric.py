@@ -39,7 +39,8 @@ def psychometric(result: Result, reference: float | None = None) -> pd.DataFrame
     cells, known = bound.coefficients.cells, result.coefficients
     numbers = known.assign(estimate=np.arange(len(known)))
     position = bound.coefficients.look_up(numbers).astype(int)
-    tables = []
+    # Where symmetry fixes a point, rounding errors would pass for an interval.
+    tables, digits = [], 9 - int(np.log10(np.ptp(trials.range)))
     for cell, rows in pd.Series(cells.of_trial).groupby(cells.of_trial).indices.items():
         x, inputs, held = _series(bound, trials[rows], reference)
         mine = np.flatnonzero(known["subject"] == cells.subject[cell])
@@ -58,7 +59,9 @@ def psychometric(result: Result, reference: float | None = None) -> pd.DataFrame
         )
         labels = {"subject": cells.subject[cell], "condition": cells.condition[cell]}
         labels |= {"reference": held, "measure": ["pse", "jnd"]}
-        tables.append(pd.DataFrame(labels).join(table[["estimate", "lower", "upper"]]))
+        tables.append(
+            pd.DataFrame(labels).join(table[["estimate", "lower", "upper"]].round(digits))
+        )
     return pd.concat(tables, ignore_index=True)
 
 

@@ -31,7 +31,7 @@ def time_summaries(
     # One long pause would otherwise decide its bin's mean.
     mean = Check("mean time", axis, ease, lambda responses: times(responses).clip(max=longest))
     yield mean.summary(conditions, trials.weight)
-    if trials.layout.deadline:
+    if np.isnan(trials.choices).any():
         missed = Check("share missed", axis, ease, lambda responses: np.isnan(times(responses)) * 1)
         yield missed.summary(conditions, trials.weight)
     kinds = {

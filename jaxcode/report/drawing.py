@@ -15,7 +15,7 @@ from jaxcode.data.table import reading_order
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-MOST_PANELS, MOST_NAMED = 12, 12
+MOST_PANELS, MOST_NAMED = 16, 12
 Drawing = TypeVar("Drawing", bound=Callable)
 STYLE: Any = {
     "font.size": 8.5,

@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, NullFormatter
 
 from jaxcode.analysis.conditions import condition_labels
+from jaxcode.data.table import reading_order
 from jaxcode.report.conditions import by_own_level
 from jaxcode.report.drawing import (
     DOTS,
+    MOST_PANELS,
     legend,
     lines,
     mark_stimuli,
     palette,
     panels,
+    short,
     styled,
     use_scale,
 )
@@ -68,16 +72,20 @@ def plot_curves(result: Result, names: tuple[str, ...] | None = None) -> Figure:
 
 
 def where_shown(table: pd.DataFrame, result: Result) -> pd.DataFrame:
-    """An estimation's space also covers wild responses, where no stimulus informs a curve."""
+    """A space may reach far past the stimuli, where none informs a curve."""
     trials = result.trials
-    if trials.layout.task != "estimation" or trials.layout.period:
+    if trials.layout.task not in ("estimation", "comparison") or trials.layout.period:
         return table
     inside = table[table["x"].between(trials.stimuli.min(), trials.stimuli.max())]
     return inside if inside["x"].nunique() > 5 else table
 
 
 def _frame_values(axes: Any, values: pd.Series) -> None:
-    """A very wide band must not flatten the curve that it belongs to."""
+    """A very wide band must not flatten the curve that it belongs to, nor a peak the rest."""
+    if values.max() > 50 * values.median() and values.min() > 0:
+        axes.set(yscale="log", ylim=(values.min() / 2, 2 * values.max()))
+        axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+        return
     (low, high), reach = axes.get_ylim(), 0.5 * max(np.ptp(values), abs(values.mean()))
     if reach > 0:
         axes.set_ylim(max(low, values.min() - reach), min(high, values.max() + reach))
@@ -98,6 +106,8 @@ def plot_checks(checks: pd.DataFrame) -> Figure:
     """
     # Checks whose names differ only after a comma, as quantiles do, share a panel.
     groups = checks.groupby([checks["check"].str.partition(",")[0], "axis"], sort=False)
+    if groups.ngroups == 1 and 4 < checks["condition"].nunique() <= MOST_PANELS:
+        return _plot_each_condition(checks)
     (figure, axes), colours = panels([""] * groups.ngroups), palette(checks["condition"])
     for own, ((name, axis), table) in zip(axes, groups, strict=False):
         for _, rows in table.groupby("check"):
@@ -109,6 +119,20 @@ def plot_checks(checks: pd.DataFrame) -> Figure:
         if axis == "condition":
             own.set(xticks=[], xlim=(-0.7, table["x"].max() + 0.7))
     legend(figure, colours, {"observed": DOTS, "simulated": {}})
+    return figure
+
+
+def _plot_each_condition(checks: pd.DataFrame) -> Figure:
+    names, colours = reading_order(checks["condition"]), palette([""])
+    figure, axes = panels(names, 4, 1.7, sharex=True, sharey=True)
+    for own, name in zip(axes, names, strict=True):
+        rows = checks[checks["condition"] == name].assign(condition="")
+        lines(own, rows, "x", "predicted", colours=colours, band=True)
+        lines(own, rows, "x", "observed", colours=colours, **DOTS)
+        own.set(xlabel="", ylabel="", title=short(name, 22))
+    axes[-1].set_xlabel(checks["axis"].iloc[0])
+    figure.supylabel(checks["check"].iloc[0], fontsize="medium")
+    legend(figure, {}, {"observed": DOTS, "simulated": {}})
     return figure
 
 

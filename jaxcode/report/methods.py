@@ -93,8 +93,7 @@ def _data(result: Result) -> Iterator[str]:
     left_out = trials.dropped.groupby("reason", sort=False)["trials"].sum()
     if excluded := [f"{n:,} {reasons.get(reason, reason)}" for reason, n in left_out.items()]:
         yield f"Of the recorded rows we excluded {_joined(excluded)}."
-    if layout.deadline:
-        late = len(trials) - len(trials.answered)
+    if late := layout.deadline and len(trials) - len(trials.answered):
         yield f"The {late:,} trials with no answer by the deadline were treated as censored."
     if recorded := bins.described(layout).lstrip(", "):
         yield f"The likelihood allowed for how responses were recorded ({recorded})."
