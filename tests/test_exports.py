@@ -39,6 +39,7 @@ def test_a_trials_rows_may_be_apart_unequal_and_answered_once():
     [
         (lambda x: x.assign(trial=x["trial"] % 20), {}, "differs from an earlier row.*block trial"),
         (lambda x: x, {"options": ("a", "b")}, "'red' is none of the options"),
+        (lambda x: x.replace({"value": {24.17: "x"}}), {}, "column 'value', row 3: 'x'"),
         (lambda x: x, {"value": None}, "go together"),
         (lambda x: x.assign(trial=1), {}, "limit of 256"),
     ],

@@ -165,7 +165,7 @@ def _from_rows(rows: list[Row], path: Path, expected: Sequence[str]) -> pd.DataF
     if not named:
         raise InputError(f"{path} is empty.")
     # E-Prime writes each column's type, role and flag above its name.
-    from_e_prime = any(row[:1] == ["EXPNAME"] for _, row in rows[:position])
+    from_e_prime = any("EXPNAME" in row for _, row in rows[:position])
     above = [number for number, row in rows[:position] if _like_data(row, named)]
     if above and not from_e_prime:
         raise InputError(f"{path}, row {above[0]} looks like data, but stands above the header.")

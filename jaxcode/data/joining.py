@@ -78,6 +78,9 @@ def _item_columns(
     parts = [(name, column, everywhere) for column, name in _sources(table, layout).items()]
     if option is not None:
         parts = [(name, parts[0][1], option == k) for k, name in enumerate(layout.options)]
+    # A cell that is no number is named here, where its own row is still known.
+    for column in {column for name, column, _ in parts if name != layout.labels}:
+        table.numbers(column)
     items = {}
     for name, column, rows in parts:
         cells = np.full((place[rows].max(initial=0) + 1, trial.max() + 1), "", object)
