@@ -139,7 +139,9 @@ def use_scale(axes: Any, scale: str) -> None:
     if scale == "log":
         axes.set_xscale("log")
         low, high = axes.get_xlim()
-        ticks = LogLocator(subs=(1,) if high > 300 * low else (1, 3))
+        ticks = LogLocator(
+            subs=(1,) if high > 300 * low else (1, 3) if high > 20 * low else (1, 2, 5)
+        )
         axes.xaxis.set(major_locator=ticks, minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter("{x:g}")
 
