@@ -24,7 +24,7 @@ NAMED_VALUES = {
 PLAIN = (
     "absent between criterion deadline ends first first-label formula grid inputs items labels "
     "learning missing models option options out-of parts period present range recorded resolution "
-    "response rt score sequence stimulus target time value where"
+    "response rt score sequence spread stimulus target time value where"
 )
 
 

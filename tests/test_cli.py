@@ -86,6 +86,7 @@ def test_compare_writes_evidence_that_select_reads():
     pd.testing.assert_frame_equal(ours, again, atol=0.005)
 
 
+@pytest.mark.slow
 def test_the_verdict_follows_the_fits_that_let_subjects_differ(capsys):
     models = "--options left right --model constant --model constant:bias"
     assert main(["compare", str(CASES / "disagree.csv"), *models.split(), "--out", "c"]) == 0
@@ -163,7 +164,8 @@ def test_labels_stay_text(experiment):
     labels = {"uniform": "<b>x</b>", "upward": "=1+1", "downward": "_$x_$"}
     experiment.to_frame().replace(labels).to_csv("t.csv", index=False)
     assert run("fit t.csv --model constant --by prior --out o") == 0
-    assert "<b>" not in Path("o/report.html").read_text()
+    page = Path("o/report.html").read_text()
+    assert "<b>x" not in page and "&lt;b&gt;x" in page
     assert set(pd.read_csv("o/parameters.csv")["condition"]) == {"<b>x</b>", "'=1+1", "_$x_$"}
     assert "_$x_$" in Path("o/figures/curves.svg").read_text()
 

@@ -161,6 +161,7 @@ def test_precision_falls_with_set_size(data):
     np.testing.assert_allclose(accuracy, [0.877, 0.737, 0.609, 0.335], atol=0.06)
 
 
+@pytest.mark.slow
 def test_starts_reach_a_flat_encoders_optimum_beyond_an_efficient_ones(data):
     # From this seed, starts that all lie near p = 1 agree on an optimum 388 log units lower.
     trials = jc.read_trials(data / "noel2021.csv", stimulus="target", **ANGLES)

@@ -77,6 +77,7 @@ def test_the_rounding_of_ratings_is_not_taken_for_structure():
     assert slope.max() / slope.min() < 1.6
 
 
+@pytest.mark.slow
 def test_exact_small_counts_converge_by_default():
     trials = case("whole_counts", task="estimation", stimulus="dots", response="typed", scale="log")
     assert trials.range[1] < 250
@@ -107,6 +108,7 @@ def test_a_flat_encoder_is_a_bound_and_a_wild_response_moves_nothing():
     assert by_name(other)["estimate"]["lapse"] < 1e-4
 
 
+@pytest.mark.slow
 def test_the_default_observer_converges_on_ordinary_subjects():
     random = np.random.default_rng(0)
     x, noise = random.uniform(10, 90, (8, 200)), random.normal(size=(8, 200))

@@ -308,6 +308,7 @@ def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(trials, 
     assert not found.converged and f"{everything.sum():,} divergences" in found.headline
 
 
+@pytest.mark.slow
 def test_five_subjects_funnels_are_visited_with_shorter_steps():
     trials = jc.analysis.averaging_experiment(5, 87)
     found = jc.sample(jc.models.efficient(trials.range), trials, max_draws=750)

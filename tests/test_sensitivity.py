@@ -113,6 +113,7 @@ def test_an_unnormalised_transform_has_two_undetermined_directions(experiment):
     assert analysis.identifiability(usual, experiment).n_undetermined == 0
 
 
+@pytest.mark.slow
 def test_predicted_errors_and_coverage_agree_with_500_refits():
     design = analysis.averaging_design(subjects=1, trials=1000)
     model = jc.models.constant(design.range, bias=True).set(noise=15, bias=1)

@@ -54,7 +54,8 @@ def test_a_part_of_ones_own_is_passed_to_load_and_checked(tmp_path):
 
     fit = jc.fit(Line(), line_trials())
     jc.save(fit, path := tmp_path / "r.nc")
-    assert len(jc.report.result_page(jc.load(path)).sections) == 2
+    sections = jc.report.result_page(jc.load(path)).sections
+    assert [section.name for section in sections][::2] == ["parameters", "methods"]
     with pytest.raises(jc.InputError, match="model="):
         jc.predict(jc.load(path))
     pd.testing.assert_frame_equal(jc.predict(jc.load(path, Line())), jc.predict(fit))
@@ -101,3 +102,15 @@ def test_a_format_1_search_in_milliseconds_keeps_its_unit_when_saved_again(tmp_p
     trials = jc.read_trials(result.trials.to_frame(), result.trials.layout)
     assert result.model.parameters.set_index("name")["value"]["tau"] == 1000
     np.testing.assert_allclose(jc.predict(result, trials)["log_likelihood"], result.pointwise)
+
+
+def test_unused_rows_never_stop_a_save_and_other_subjects_are_not_saved(fitted, tmp_path):
+    frame = fitted.trials.to_frame()
+    frame.loc[[0, 1], "choice"], frame.loc[0, "subject"] = "", ""
+    trials = jc.read_trials(frame, range=fitted.trials.range)
+    trials = trials[trials.subject == "1"]
+    result = dataclasses.replace(fitted, trials=trials, pointwise=np.zeros(len(trials)))
+    jc.save(result, tmp_path / "result.nc")
+    loaded = jc.load(tmp_path)
+    assert loaded.trials.history.table.cells["subject"].tolist() == ["1"] * (len(trials) + 1)
+    assert jc.latents(loaded)["row"][:2].tolist() == [3, 4]

@@ -115,6 +115,7 @@ def test_the_report_checks_means_quantiles_and_distributions(fit):
     assert medians.iloc[-1] == pytest.approx(np.median(time[easiest]))
 
 
+@pytest.mark.slow
 def test_a_deadline_that_loses_a_seventh_of_the_trials_leaves_no_bias():
     truth, settings = TRUTH | dict(bound=1.4, collapse=0.6), dict(bound="collapsing")
     trials = simulated(1100, truth=truth, settings=settings, deadline=1.3)

@@ -9,7 +9,7 @@ from jaxcode.data.options import item_weights
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.likelihood.bound import BoundModel
-from jaxcode.results.posterior import evenly
+from jaxcode.results.posterior import Posterior, evenly
 from jaxcode.results.result import Result
 
 POINTS, MOST_DRAWS = 96, 400
@@ -43,12 +43,15 @@ def psychometric(result: Result, reference: float | None = None) -> pd.DataFrame
     tables, digits = [], 9 - int(np.log10(np.ptp(trials.range)))
     for cell, rows in pd.Series(cells.of_trial).groupby(cells.of_trial).indices.items():
         x, inputs, held = _series(bound, trials[rows], reference)
-        mine = np.flatnonzero(known["subject"] == cells.subject[cell])
+        used = bound.coefficients.index[cell]
+        mine = np.unique(position[used[used >= 0]])
 
         def measures(values: np.ndarray, case: tuple = (cell, x, inputs, mine)) -> np.ndarray:
             cell, x, inputs, mine = case
-            estimates = np.zeros((min(len(values), MOST_DRAWS), len(known)))
-            estimates[:, mine] = evenly(values, len(estimates))
+            if isinstance(result, Posterior):
+                values = evenly(values, min(len(values), MOST_DRAWS))
+            estimates = np.zeros((len(values), len(known)))
+            estimates[:, mine] = values
             chances = bound.means_in(cell, estimates[:, position], inputs)
             low, middle, high = np.array([_quartiles(x, each) for each in chances]).T
             return np.column_stack([middle, (high - low) / 2])

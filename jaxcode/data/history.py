@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxcode.data import comparison, estimation
 from jaxcode.data.columns import read_subjects
@@ -63,6 +63,12 @@ class History:
         if not layout.order:
             self._refuse_disorder(sequences)
         return sequences
+
+    def rows_of_subjects(self, rows: Rows) -> Bool[np.ndarray, " row"]:
+        """All the rows of whoever has one of these."""
+        column = self.table.find(self.layout.subject or "subject")
+        names = self.table.cells[column] if column else pd.Series(np.zeros(len(self.table)))
+        return names.isin(names.iloc[rows].unique()).to_numpy()
 
     def _stimuli(self) -> Float[np.ndarray, "item row"]:
         table, layout = self.table.without(self.layout.responses), self.layout

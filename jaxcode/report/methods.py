@@ -210,13 +210,14 @@ def _sampling(result: Posterior) -> Iterator[str]:
     if not result.tree["sample_stats"].data_vars:
         yield f"We made {checks['draws']:,} independent draws from the prior."
         return
+    tails = checks.get("min_ess_tail")
+    tails = f" and {tails:,.0f} in the tails" if tails is not None else ""
     yield (
         f"We ran {checks['chains']} chains of the No-U-Turn sampler (Hoffman & Gelman, 2014), with "
         f"locally shortened steps and Metropolis jumps, and kept {checks['draws']:,} draws of each "
         f"after warm-up. R-hat was at most {checks['max_r_hat']:.3f}, and effective sample sizes "
-        f"were at least {checks['min_ess_bulk']:,.0f} in the bulk and "
-        f"{checks['min_ess_tail']:,.0f} in the tails (Vehtari et al., 2021), with "
-        f"{checks['divergences']:,} divergences."
+        f"were at least {checks['min_ess_bulk']:,.0f} in the bulk{tails} (Vehtari et al., 2021), "
+        f"with {checks['divergences']:,} divergences."
     )
     if not result.converged:
         yield "[This posterior did NOT pass its checks.]"

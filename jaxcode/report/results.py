@@ -196,7 +196,8 @@ def _psychometric(result: Result) -> Iterator[Section]:
     trials, task = result.trials, result.task
     if trials.layout.task != "comparison" or task.histories(trials) or not result.converged:
         return
-    if len(result.curves.drop_duplicates(["subject", "condition"])) <= MOST_CELLS:
+    cells = result.curves.drop_duplicates(["subject", "condition"])
+    if len(result.coefficients) and len(cells) <= MOST_CELLS:
         text = (
             "The pse is the value of the first option at which it is chosen half the time, and the "
             "jnd is half the distance from 25% to 75%. The other option is at the reference."

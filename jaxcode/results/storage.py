@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxcode.data.columns import read_subjects
 from jaxcode.data.history import History
 from jaxcode.data.layout import Layout
 from jaxcode.data.table import Table
@@ -65,9 +64,7 @@ def save(result: Result, path: str | os.PathLike) -> None:
     by_trial |= {"out_of": trials.weight} if trials.counted else {}
     response = (("row", "part")[: trials.response.ndim], trials.response)
     # Of the rows that were seen but not used, only those of these subjects are kept.
-    seen = trials.history.table
-    theirs = pd.Index(trials.subjects).get_indexer(read_subjects(seen, trials.layout)) >= 0
-    theirs[trials.place] = True
+    seen, theirs = trials.history.table, trials.history.rows_of_subjects(trials.place)
     by_trial["place"] = np.cumsum(theirs)[trials.place] - 1
     unused = np.setdiff1d(np.flatnonzero(theirs), trials.place)
     groups: dict[str, Any] = {
@@ -169,7 +166,8 @@ def _to_frame(node: Any) -> pd.DataFrame:
 
 def _cells(node: Any) -> pd.DataFrame:
     text = io.BytesIO(node["csv"].to_numpy().tobytes())
-    return pd.read_csv(text, dtype=str, keep_default_na=False, index_col=[0, 1])
+    cells = pd.read_csv(text, dtype=str, keep_default_na=False, index_col=[0, 1])
+    return cells.set_axis(cells.index.set_levels(cells.index.levels[1].astype(int), level=1))
 
 
 def _trials(tree: Any, notes: dict[str, Any]) -> Trials:
