@@ -15,8 +15,10 @@ from jaxcode.runtime import single_precision
 
 Steps = Float[np.ndarray, "position axis"]
 Bend = Float[np.ndarray, "axis axis"]
-SHORT_STEP, LONGEST_SHORT_STEP = 0.1, 0.01
-"""In standard errors, and in coordinates."""
+SHORT_STEPS = 0.1, 0.01
+"""Their length in standard errors, and their greatest length in coordinates."""
+SINGLE_STEPS = 0.5, 0.15
+"""In single precision, rounding swamps shorter steps. A curved ridge spoils longer ones."""
 LONGEST_STEP, MOST_ROUNDS = 0.5, 4
 SLACK = 0.7
 """The least share of the promised fall in the likelihood that a step must meet with."""
@@ -121,9 +123,8 @@ class Surface(NamedTuple):
 def short_steps(information: Float[np.ndarray, "position position"]) -> Steps:
     """They follow the information's axes, so that a steep one does not blur a shallow one."""
     strength, directions = np.linalg.eigh(np.nan_to_num(information, posinf=0, neginf=0))
-    lengths = np.minimum(LONGEST_SHORT_STEP, SHORT_STEP / strength.clip(1) ** 0.5)
-    # In single precision, rounding would swamp the difference over so short a step.
-    return directions * lengths * (5 if single_precision() else 1)
+    step, longest = SINGLE_STEPS if single_precision() else SHORT_STEPS
+    return directions * np.minimum(longest, step / strength.clip(1) ** 0.5)
 
 
 def _inverse_root(bend: Bend) -> Bend:
