@@ -235,10 +235,10 @@ def coverage(sizes, runs=2000, together=40):
     return np.mean(covered)
 
 
-SLOWLY = [pytest.param([40] * count, marks=pytest.mark.slow) for count in (5, 20)]
+SLOWLY = [pytest.param([40] * count, marks=pytest.mark.slow) for count in (3, 5, 20)]
 
 
-@pytest.mark.parametrize("sizes", [[40] * 3, [200, 20, 20, 40, 20], *SLOWLY], ids=str)
+@pytest.mark.parametrize("sizes", [[200, 20, 20, 40, 20], *SLOWLY], ids=str)
 def test_intervals_from_few_subjects_cover(sizes):
     assert coverage(sizes) >= 0.93
 

@@ -93,7 +93,8 @@ def _sections(analysis: Analysis) -> Iterator[Section]:
         return Section(name, title, text, figure, data=None if of else table)
 
     yield from comparisons.sections(analysis.comparison)
-    text = f"Everything below describes '{fit.label}'. Standard errors are clustered by subject."
+    text = f"Everything below describes '{fit.label}'."
+    text += " Standard errors are clustered by subject." * (len(fit.trials.subjects) > 1)
     yield Section("parameters", "The efficient model", text, table=fit.parameters)
     text = "With 95% bands. The low histograms show where the stimuli lie."
     yield Section(
