@@ -76,6 +76,7 @@ def test_fit_predict_simulate_sensitivity_and_recover_work_together():
     assert pd.read_csv("r/confusion.csv").iloc[1, 2] > 0.7
 
 
+@pytest.mark.slow
 def test_compare_writes_evidence_that_select_reads():
     assert run("compare t.csv --model constant --model constant:by=prior --folds 3 --out c") == 0
     models = pd.read_csv("c/models.csv").set_index("label")
@@ -188,6 +189,7 @@ def test_help_imports_no_jax():
         assert not [line for line in done.stderr.splitlines() if line.endswith(" jax")]
 
 
+@pytest.mark.slow
 def test_a_repeated_command_reuses_its_compilations_and_needs_no_cache(tmp_path):
     line = ["-m", "jaxcode", "fit", "t.csv", "--model", "constant"]
     homes = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path / "cache")}

@@ -51,6 +51,7 @@ def assert_agree(one, other):
         np.testing.assert_allclose(one[name], other[name], rtol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_two_devices_agree_with_one(here, tmp_path):
     code = "import sys, jax, numpy, test_devices; assert jax.device_count() == 2; "
     code += "numpy.savez(sys.argv[1], **test_devices.study())"
@@ -71,6 +72,7 @@ def test_a_cluster_agrees_with_one_machine(here, client):
     assert_agree(here, study(client=client))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_nothing(client, tmp_path):
     trials, victim = line_trials(each=20_000), next(iter(client.run(os.getpid).values()))
 

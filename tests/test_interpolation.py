@@ -55,6 +55,7 @@ def test_interpolation_gives_each_trials_own_likelihood(design, layout, law, for
     assert abs(np.mean(pointwise - exact_pointwise)) < 2e-4
 
 
+@pytest.mark.slow
 def test_a_slope_of_precision_is_recovered_on_a_checked_grid():
     trials = estimation_trials(
         np.tile(STIMULUS[0], 8), columns={"pupil": RANDOM.normal(size=8 * COUNT)}, range=(0, 110)

@@ -26,6 +26,7 @@ def run(potential, starts, step_size, draws):
     return jax.device_get(jax.lax.map(lambda job: chain(*job), (starts, keys)))
 
 
+@pytest.mark.slow
 def test_a_funnels_neck_is_visited_as_often_as_it_should_be():
     starts = np.random.default_rng(0).normal(size=(40, 4))
     positions, statistics = run(funnel, starts, 0.4, 3000)

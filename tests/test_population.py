@@ -33,6 +33,7 @@ def assert_means(rows, weights, values):
     assert (np.abs(rows["estimate"] - expected) < 4 * error).all(), (rows, expected)
 
 
+@pytest.mark.slow
 def test_correlated_slopes_match_the_marginal_likelihood(tmp_path):
     frame, random, count = factorial(10, 6), np.random.default_rng(0), 40_000
     x = frame["x"].to_numpy()

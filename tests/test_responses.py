@@ -53,6 +53,7 @@ def test_bins_and_ends_match_a_rounded_and_censored_normal(binning, tolerance):
     np.testing.assert_allclose((drawn[:, None] == response).mean(0), mass, atol=0.01)
 
 
+@pytest.mark.slow
 def test_declaring_a_fine_resolution_leaves_the_errors_as_they_are():
     trials = case("rounded", task="estimation", response="response", resolution=1)
     for binning in ("variance", "exact", "quadrature"):
@@ -61,6 +62,7 @@ def test_declaring_a_fine_resolution_leaves_the_errors_as_they_are():
         assert not fit.warnings
 
 
+@pytest.mark.slow
 def test_the_rounding_of_ratings_is_not_taken_for_structure():
     trials = case("ratings", **ESTIMATES)
     assert (trials.layout.resolution, trials.layout.ends) == (1, (1, 7))

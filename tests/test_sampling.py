@@ -250,6 +250,7 @@ def test_one_subject_has_a_posterior_with_no_spread():
     assert found["estimate"][0] == pytest.approx((4 * x @ y + 0.25) / (4 * x @ x + 0.25), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_wrong_surrogate_leaves_the_posterior_as_it_is(trials):
     class Shifted(Line):
         shift: float = eqx.field(static=True, default=0.0)
