@@ -92,12 +92,10 @@ def _item_columns(
 def _shared(cells: pd.Series, group: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each group's first cell that is not blank, and the rows that hold another."""
     codes, texts = pd.factorize(cells)
-    filled, first = np.flatnonzero((cells != "").to_numpy()), np.full(count, len(texts))
+    filled, first = (cells != "").to_numpy(), np.full(count, len(texts))
     known, earliest = np.unique(group[filled], return_index=True)
-    first[known] = codes[filled[earliest]]
-    return np.append(texts.to_numpy(object), "")[first], (cells != "").to_numpy() & (
-        codes != first[group]
-    )
+    first[known] = codes[filled][earliest]
+    return np.append(texts.to_numpy(object), "")[first], filled & (codes != first[group])
 
 
 def _by_option(
