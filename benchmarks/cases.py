@@ -35,17 +35,26 @@ def case(task, subjects, each, seed=0):
         trials = jc.analysis.averaging_experiment(subjects, each // 2, seed)
         return jc.models.efficient(trials.range, 3), trials, "prior"
     frame = pd.DataFrame({"subject": np.repeat(np.arange(subjects), each)})
-    if task == "estimation":
-        frame["stimulus"], layout = random.uniform(0, 180, count).round(2), {"period": 180}
-        name, truth = "bayesian", {"precision": 12, "p": 0.5}
+    name, settings, truth = "bayesian", {}, {"precision": 12, "p": 0.5}
+    if task in ("estimation", "learning"):
+        frame["stimulus"] = random.uniform(0, 180, count).round(2)
+        layout = {"task": "estimation", "period": 180}
+        settings = {"learning": "decoder"} if task == "learning" else {}
+    elif task in ("exact comparison", "times"):
+        frame["a"] = random.uniform(20, 80, count).round()
+        frame["b"] = frame["a"] + random.integers(-15, 16, count)
+        layout, truth = {"options": ("a", "b")}, {}
+        if task == "times":
+            name, layout, settings = "constant", layout | {"rt": "rt"}, {"bound": "collapsing"}
     else:
         frame[["s1", "s2", "s3", "s4"]] = random.uniform(
             [0.5, 0, 0, 0], [1, 0.6, 0.6, 0.6], (count, 4)
         ).round(3)
         frame["time"], frame["item"] = random.choice([0.4, 0.7, 1.1, 2.0], count), 1
-        name, layout, truth = task, {"items": "s", "time": "time"}, {"alpha": 1.5, "beta": 150}
-    design = jc.read_trials(frame, task=task, responses=False, **layout)
-    model = jc.models.for_trials(name, design)
+        name, truth = task, {"alpha": 1.5, "beta": 150}
+        layout = {"task": task, "items": "s", "time": "time"}
+    design = jc.read_trials(frame, responses=False, **layout)
+    model = jc.models.for_trials(name, design, **settings)
     typical = model.set(**truth).parameters.query("prior != 'fixed'")[["name", "value"]]
     table = typical.merge(pd.Series(design.subjects, name="subject"), how="cross")
     table["estimate"] = table["value"] * random.lognormal(0, 0.15, len(table)).clip(0.6, 1.6)

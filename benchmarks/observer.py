@@ -11,7 +11,7 @@ import pandas as pd
 import jaxcode as jc
 from benchmarks.common import process, row, table, timed
 from jaxcode.comparing.crossvalidation import STARTS
-from jaxcode.execution.threads import count_cores
+from jaxcode.execution.devices import count_cores
 from jaxcode.fitting.starts import draw_starts
 
 LAYOUT = {"task": "estimation", "period": 180}

@@ -14,7 +14,7 @@ from jaxcode.analysis.paper import fit_all
 
 def main(folder):
     from benchmarks import replay
-    from jaxcode.execution.threads import count_cores
+    from jaxcode.execution.devices import count_cores
 
     trials = jc.analysis.averaging_experiment()
     trials.to_frame().to_csv(folder / "trials.csv", index=False)

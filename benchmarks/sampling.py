@@ -17,7 +17,7 @@ import numpy as np
 import jaxcode as jc
 from benchmarks.common import process, row, table, timed
 from benchmarks.peers import direct
-from jaxcode.execution.threads import count_cores
+from jaxcode.execution.devices import count_cores
 from jaxcode.results.diagnostics import mixing, well_mixed
 
 SEEDS = (0, 1, 2)

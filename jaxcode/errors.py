@@ -1,11 +1,10 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxcode.wording import as_typed
 
-Part = TypeVar("Part")
 BAD_INPUT, UNCONVERGED, INTERRUPTED = 1, 3, 130
 """The command line's exit statuses."""
 
@@ -28,7 +27,7 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
-def pick(kind: str, name: Any, choices: Mapping[str, Callable[[], Part]]) -> Part:
+def pick[Part](kind: str, name: Any, choices: Mapping[str, Callable[[], Part]]) -> Part:
     """A built-in part by its name. Anything but a name is the user's own part."""
     if not isinstance(name, str):
         return name

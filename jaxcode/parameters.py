@@ -1,7 +1,7 @@
 """A value with its constraint and its prior, in natural units."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,8 +12,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxcode.errors import InputError, listing
 from jaxcode.numerics.distributions import Ordered
-
-Tree = TypeVar("Tree")
 
 
 class Limit(NamedTuple):
@@ -200,18 +198,18 @@ def parameters_of(tree: object) -> list[Parameter]:
     return [leaf for leaf in jax.tree.leaves(tree, is_leaf=_is_parameter) if _is_parameter(leaf)]
 
 
-def map_parameters(change: Callable[[Parameter], Parameter], tree: Tree) -> Tree:
+def map_parameters[Tree](change: Callable[[Parameter], Parameter], tree: Tree) -> Tree:
     return jax.tree.map(
         lambda node: change(node) if _is_parameter(node) else node, tree, is_leaf=_is_parameter
     )
 
 
-def with_values(tree: Tree, values: Sequence[Array]) -> Tree:
+def with_values[Tree](tree: Tree, values: Sequence[Array]) -> Tree:
     """The tree with new values, which may be traced, in the order of `parameters_of`."""
     return eqx.tree_at(lambda tree: [p.value for p in parameters_of(tree)], tree, list(values))
 
 
-def edit(tree: Tree, label: str, **changes: Any) -> Tree:
+def edit[Tree](tree: Tree, label: str, **changes: Any) -> Tree:
     """Change the `value`, `free` or `prior` of a parameter, or of one element such as `m[2]`."""
     parameters = [p for p in parameters_of(tree) if np.any(p.used)]
     names = list(dict.fromkeys(p.name for p in parameters))

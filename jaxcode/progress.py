@@ -7,12 +7,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import rich.console
 import rich.progress
 
-Step = TypeVar("Step")
 SECONDS_A_LINE = 30.0
 
 
@@ -105,7 +103,7 @@ def _lines(stage: _Stage) -> Iterator[Callable[[], None]]:
         _stages.remove(stage)
 
 
-def track(
+def track[Step](
     steps: Iterable[Step], description: str, total: int, note: Callable[[], str] | None = None
 ) -> Iterator[Step]:
     with working(description, total, note) as advance:

@@ -1,5 +1,6 @@
 """JAX's settings, applied once before any model code runs, and the versions that results record."""
 
+import functools
 import importlib.metadata
 import os
 import platform
@@ -8,6 +9,11 @@ import jax
 
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
+# In single precision a GPU would keep only three digits of a matrix product's factors.
+if jax.config.jax_default_matmul_precision is None:
+    jax.config.update("jax_default_matmul_precision", "highest")
+# JAX would take most of a GPU's memory at once, and leave none for another process.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # A device runs queued work in order. Run inline, each thread's work gets a core of its own.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 # XLA leaves half of a wide vector unit idle unless asked. The user's own flags come last and win.
@@ -18,11 +24,8 @@ def single_precision() -> bool:
     return jax.dtypes.canonicalize_dtype(float).name == "float32"
 
 
-def provenance() -> dict[str, str]:
-    """What a result records about where it was computed."""
+@functools.cache
+def versions() -> dict[str, str]:
     libraries = ("jaxcode", "jax", "jaxlib", "equinox", "diffrax", "optax", "numpyro", "numpy")
-    return {name: importlib.metadata.version(name) for name in libraries} | {
-        "python": platform.python_version(),
-        "device": jax.devices()[0].device_kind,
-        "precision": jax.dtypes.canonicalize_dtype(float).name,
-    }
+    installed = {name: importlib.metadata.version(name) for name in libraries}
+    return installed | {"python": platform.python_version()}

@@ -13,6 +13,7 @@ from jaxcode.effects.predictors import predictors_for
 from jaxcode.fitting.curvature import Surface, short_steps
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.scores import scores_at
 
 COUNT = 24
 
@@ -187,7 +188,7 @@ def assert_contract(bound, kinked=False):
     def assert_close(found, expected):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * np.abs(expected).max())
 
-    here, scores = pointwise(0), bound.scores(points := bound.scatter(point))
+    here, scores = pointwise(0), scores_at(bound, points := bound.scatter(point))
     slopes = np.array([pointwise(1e-5 * x) - pointwise(-1e-5 * x) for x in axes]) / 2e-5
     gradient, hessian = Surface(bound, points, Optimiser()).curvatures(scores.information)[0]
     assert np.isfinite(here).all() and np.abs(slopes).max(1).all()

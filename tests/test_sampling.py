@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 
 import jaxcode as jc
 from jaxcode.comparing.loo import loo_warnings
-from jaxcode.execution.threads import count_cores
+from jaxcode.execution.devices import count_cores
 from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.sampling import approximation, sampler
 

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from jaxcode.analysis.conditions import conditions_of
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
+from jaxcode.execution.compiling import compiled
 from jaxcode.results.result import Result
 from jaxcode.tasks.comparison import Comparison
 from jaxcode.tasks.task import CURVE_POINTS
@@ -28,7 +29,6 @@ class Moments(NamedTuple):
     variance_slope: np.ndarray
 
 
-@jax.jit
 def _moments(task: Comparison, x: jax.Array) -> Any:
     return jax.jvp(task.moments, (x,), (jnp.ones_like(x),))
 
@@ -38,7 +38,9 @@ def moments(task: Any, x: np.ndarray) -> Moments:
     if not isinstance(task, Comparison):
         raise InputError("This analysis needs one of the six small-noise comparison models.")
     grid = np.linspace(*task.transform.range, 20 * (CURVE_POINTS - 1) + 1)
-    return Moments(*(np.interp(x, grid, y) for y in jax.tree.leaves(_moments(task, grid))))
+    return Moments(
+        *(np.interp(x, grid, y) for y in jax.tree.leaves(compiled(_moments)(task, grid)))
+    )
 
 
 def _grid(trials: Trials) -> tuple[np.ndarray, np.ndarray]:

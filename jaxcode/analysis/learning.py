@@ -10,6 +10,7 @@ from jaxcode.analysis.observers import observers_of
 from jaxcode.data.trials import Trials
 from jaxcode.errors import InputError
 from jaxcode.execution.compiling import compiled
+from jaxcode.execution.devices import place
 from jaxcode.observers.exact import Observer
 from jaxcode.observers.learning import Seen
 from jaxcode.results.predicting import Source, bind_typical
@@ -41,7 +42,7 @@ def learned_priors(source: Source, trials: Trials | None = None, most: int = 200
     steps = np.arange(min(most, steps[sequence == sequence[0]].max() + 1))
     stimuli, shares = (arrays[name][sequence[0], :, : len(steps)] for name in ("seen", "shares"))
     observer = observers[0].in_context(int(observers[0].contexts(bound.trials)[0]))
-    seen = Seen(*jax.device_put((stimuli, shares, steps)))
+    seen = Seen(*place((stimuli, shares, steps)))
     x, parts = jax.device_get(compiled(_priors, 0)(observer, seen))
     grid = pd.MultiIndex.from_product([1 + steps, x], names=["step", "x"]).to_frame(index=False)
     grid["stimulus"] = np.repeat(np.sum(stimuli * shares, axis=0), len(x))

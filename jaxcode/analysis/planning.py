@@ -20,6 +20,7 @@ from jaxcode.fitting.identifiability import (
     root_of_inverse,
     standard_errors_of_estimates,
 )
+from jaxcode.likelihood.scores import scores_at
 from jaxcode.models.model import as_model
 from jaxcode.results.posterior import Posterior
 from jaxcode.results.predicting import Source, bind_typical, trials_of
@@ -128,7 +129,9 @@ def identifiability(
     points = subjects.scatter(group.coordinates(estimates)[row])
     count, information = min(MOST_REPLICATES, -(-SIMULATED_TRIALS // len(trials))), np.zeros(())
     for responses in pooled.simulations(estimates[None], count, seed):
-        information = information + subjects.with_response(responses).scores(points, 50).information
+        information = (
+            information + scores_at(subjects.with_response(responses), points, 50).information
+        )
     root = (spread or 0.0) * np.eye(width)[None]
     if spread is None and isinstance(source, Posterior):
         scales = source.population.standard(source.rows, source.draws.mean(0, keepdims=True))[0]

@@ -16,6 +16,8 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import Estimates
 from jaxcode.effects.predictors import By, Formulas
 from jaxcode.errors import InputError, listing
+from jaxcode.execution.compiling import compiled
+from jaxcode.execution.devices import place
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.traced import Traced
 from jaxcode.models.model import as_model
@@ -92,7 +94,7 @@ def probe(
     trials, cells, stakes = bound.trials, bound.coefficients.cells, None
     if output == "performance_ratio":
         trials.require("comparison", trials.layout.period)
-        stakes = jax.device_put(true_differences(bound.task, trials) * trials.weight)
+        stakes = place(true_differences(bound.task, trials) * trials.weight)
     function = Function(Traced(bound, with_trials=output in OF_TRIALS), stakes, output)
     if output == "predictions":
         trial = np.repeat(np.arange(len(trials)), len(trials.layout.responses))
@@ -104,7 +106,6 @@ def probe(
     return Probe(function, bound, centre, points)
 
 
-@jax.jit
 def _axes(function: Function) -> dict[str, Array]:
     curves = _curves_named(function.model.task.task, str(function.output))
     return {key: x for key, (x, _) in curves.items()}
@@ -115,7 +116,7 @@ def _task_points(function: Function, conditions: np.ndarray, centre: Estimates) 
         size = jax.eval_shape(lambda x: function(x), centre).size
         axes = {"": np.arange(size // len(conditions))}
     else:
-        axes = jax.device_get(_axes(function))
+        axes = jax.device_get(compiled(_axes)(function))
     tables = [
         pd.DataFrame({"condition": curve_label(key, label)[1], "x": x})
         for label in conditions

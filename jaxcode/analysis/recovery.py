@@ -1,7 +1,8 @@
 """Simulate and refit. Each simulated experiment stands in as one subject of a batched fit."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,16 +14,19 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import GROUP_KEY, Estimates
 from jaxcode.effects.predictors import By, Formulas, Predictors
 from jaxcode.errors import InputError
+from jaxcode.execution.batches import even_width
 from jaxcode.execution.checkpoints import Arrays, Checkpoints, Client
+from jaxcode.execution.devices import device_for, on_cpu
 from jaxcode.fitting.fit import run_fit
 from jaxcode.fitting.fitter import Fitter
+from jaxcode.fitting.jobs import EVALUATIONS_A_FIT
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, as_model
 from jaxcode.results.predicting import Source, bind_typical, trials_of
 from jaxcode.results.result import Result
 from jaxcode.tasks.task import AbstractTask
 
-TRIALS_A_BATCH = 100_000
+TRIALS_A_BATCH, BATCHES_ON_A_GPU = 100_000, 20
 MOST_RUNS = 100_000
 STARTS = 4
 FIGURES = ("estimate", "se", "lower", "upper")
@@ -196,11 +200,14 @@ def _refit(
 ) -> Arrays:
     if not 2 <= runs <= MOST_RUNS:
         raise InputError(f"A recovery study has from 2 to {MOST_RUNS:,} runs.")
-    batches = -(-runs // max(1, TRIALS_A_BATCH // len(truth.trials)))
-    size = -(-runs // batches)
-    seeds = np.random.default_rng(seed).integers(2**31, size=batches).tolist()
-    jobs = [(truth, fitted, size, priors, each) for each in seeds]
-    parts = checkpoints.map(name, _batch, jobs, label="Refitting")
+    size = even_width(runs, max(1, TRIALS_A_BATCH // len(truth.trials)))
+    seeds = np.random.default_rng(seed).integers(2**31, size=-(-runs // size)).tolist()
+    work = runs * EVALUATIONS_A_FIT * STARTS / 8 * truth.task.milliseconds(truth.trials)
+    with device_for(work):
+        # A seed's runs are the same on every device, but a GPU refits several seeds' at once.
+        together = even_width(len(seeds), 1 if on_cpu() else BATCHES_ON_A_GPU)
+        jobs = [(truth, fitted, size, priors, some) for some in itertools.batched(seeds, together)]
+        parts = checkpoints.map(f"{name}-by{together}", _batch, jobs, label="Refitting")
     return {key: np.concatenate([part[key] for part in parts])[:runs] for key in parts[0]}
 
 
@@ -212,12 +219,13 @@ def stack_runs(trials: Trials, responses: np.ndarray) -> Trials:
 
 
 def _batch(
-    truth: _Candidate, fitted: list[_Candidate], runs: int, priors: bool, seed: int
+    truth: _Candidate, fitted: list[_Candidate], size: int, priors: bool, seeds: Sequence[int]
 ) -> Arrays:
-    responses = truth.bound.simulations(truth.truth[None], runs, seed)
-    stacked, fits = stack_runs(truth.trials, np.array(list(responses))), []
+    bound, truths = truth.bound, truth.truth[None]
+    responses = [each for seed in seeds for each in bound.simulations(truths, size, seed)]
+    stacked, fits, runs = stack_runs(truth.trials, np.array(responses)), [], len(responses)
     for each in fitted:
-        fitter = Fitter(stacked, each.predictors, True, priors, STARTS, seed, merge=False)
+        fitter = Fitter(stacked, each.predictors, True, priors, STARTS, seeds[0], merge=False)
         fits.append(run_fit(fitter, each.model, with_curves=False))
     figures = {k: fits[0].rows[k].to_numpy(float).reshape(runs, -1) for k in FIGURES}
     return figures | {k: np.column_stack([f.units[k] for f in fits]) for k in ("bic", "converged")}

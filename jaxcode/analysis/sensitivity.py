@@ -15,6 +15,7 @@ from jaxcode.effects.coefficients import GROUP_KEY, Coefficients, display_names,
 from jaxcode.effects.links import Link
 from jaxcode.effects.predictors import By, Formulas
 from jaxcode.errors import InputError
+from jaxcode.execution.compiling import compiled
 from jaxcode.execution.threads import after_the_first
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.parameters import Parameter, parameters_of
@@ -25,7 +26,6 @@ REPEATS = 8
 STIMULI = ("items", "stimulus", "similarity", "target", "time")
 
 
-@jax.jit
 def _slopes(function: Function, point: Float[Array, " coefficient"]) -> tuple[Array, Array]:
     return jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(point)
 
@@ -53,7 +53,7 @@ def local_sensitivity(
         >>> slopes = jc.analysis.local_sensitivity(fit, "noise")["derivative"]
     """
     probed = probe(source, trials, output, by, formulas, with_fixed=True)
-    derivative, value = jax.device_get(_slopes(probed.function, probed.centre))
+    derivative, value = jax.device_get(compiled(_slopes)(probed.function, probed.centre))
     elasticity = derivative * probed.centre / np.where(value == 0, np.nan, value)[:, None]
     axes = ("point", "parameter")
     return xr.Dataset(
@@ -134,7 +134,9 @@ def global_sensitivity(
         basis = coefficients.scaling().toarray()
 
     def measure(repeat: int) -> list[np.ndarray]:
-        squares, outputs = jax.device_get(_squared_slopes(probed.function, basis, values[repeat]))
+        squares, outputs = jax.device_get(
+            compiled(_squared_slopes)(probed.function, basis, values[repeat])
+        )
         solved = np.isfinite(squares).all(1)
         squares, outputs = squares[solved], outputs[solved]
         scaled = squares * scales[repeat, solved]
@@ -162,7 +164,6 @@ def global_sensitivity(
     return table.sort_values("importance", ascending=False, ignore_index=True)
 
 
-@jax.jit
 def _squared_slopes(
     function: Function, basis: Array, points: Float[Array, "point coefficient"]
 ) -> tuple[Array, Array]:
@@ -208,7 +209,7 @@ def _quantiles(element: Parameter, shares: np.ndarray) -> tuple[np.ndarray, np.n
         width = float(prior.high - prior.low)
         return float(prior.low) + width * shares, np.full(shares.shape, (width / np.pi) ** 2)
     coordinates = np.sinh(np.linspace(-4, 4, 20_001))
-    natural, log_density, slope = jax.device_get(_along(element, coordinates))
+    natural, log_density, slope = jax.device_get(compiled(_along)(element, coordinates))
     density = np.exp(np.nan_to_num(log_density, nan=-np.inf))
     below = scipy.integrate.cumulative_trapezoid(density, coordinates, initial=0)
     values, height = (
@@ -218,7 +219,6 @@ def _quantiles(element: Parameter, shares: np.ndarray) -> tuple[np.ndarray, np.n
     return values, (scipy.stats.norm.pdf(scipy.stats.norm.ppf(shares)) * below[-1] / height) ** 2
 
 
-@jax.jit
 def _along(element: Parameter, coordinates: Array) -> tuple[Array, Array, Array]:
     pair, slopes = jax.jvp(element.constrain, (coordinates,), (jnp.ones_like(coordinates),))
     return *pair, slopes[0]

@@ -12,6 +12,7 @@ from jaxcode.analysis.conditions import conditions_of
 from jaxcode.data.stimuli import MOST_ITEMS
 from jaxcode.dynamics.beliefs import Beliefs, CosineMatch, Display
 from jaxcode.errors import InputError
+from jaxcode.execution.compiling import compiled
 from jaxcode.models.model import Model, as_model
 from jaxcode.numerics.normal import above_zero
 from jaxcode.numerics.status import require_solved
@@ -68,7 +69,7 @@ def trajectory(
         raise InputError("A trajectory ends at a time above 0, and has 2 to 100,000 points.")
     time = np.linspace(0, until, points)
     (precision, tracked, status), values = jax.device_get(
-        _solve(_searcher(model), time, _display(similarity, points))
+        compiled(_solve)(_searcher(model), time, _display(similarity, points))
     )
     require_solved(status)
     return pd.DataFrame(
@@ -76,7 +77,6 @@ def trajectory(
     )
 
 
-@jax.jit
 def _solve(searcher: Any, time: Any, display: Display) -> Any:
     solution = searcher.dynamics.solve(time, display)
     return solution, searcher.dynamics.beliefs.values(display, solution.precision, time)
@@ -87,13 +87,14 @@ def beliefs_by_precision(
 ) -> pd.DataFrame:
     """Each item's value, the spread and, for the cosine rule, each log-likelihood ratio."""
     precision = np.linspace(0, most, points)
-    found = _beliefs(_searcher(model).dynamics.beliefs, _display(similarity, points), precision)
+    found = compiled(_beliefs)(
+        _searcher(model).dynamics.beliefs, _display(similarity, points), precision
+    )
     values, spread, ratios = jax.device_get(found)
     ratios = {f"log_ratio{number}": row for number, row in enumerate(ratios, 1)}
     return pd.DataFrame({"precision": precision, **_by_item(values), "spread": spread, **ratios})
 
 
-@jax.jit
 def _beliefs(beliefs: Beliefs, display: Display, precision: Any) -> Any:
     match, time = beliefs.match, 0 * precision
     ratios = (
@@ -119,10 +120,9 @@ def best_precision(model: Source, similarity: Sequence[float]) -> float:
         >>> precision = jc.analysis.best_precision(jc.models.search(), [0, 0.1, 0.9])
     """
     beliefs, grid = _searcher(model).dynamics.beliefs, np.geomspace(1e-3, 1e5, 801)
-    return float(_best(beliefs, _display(similarity, len(grid)), grid))
+    return float(compiled(_best)(beliefs, _display(similarity, len(grid)), grid))
 
 
-@jax.jit
 def _best(beliefs: Beliefs, display: Display, grid: Any) -> Any:
     one = Display(display.similarity[:, :1], display.shown[:, :1])
 

@@ -42,7 +42,7 @@ def launch(
     config
         A TOML file of options, such as response = "answer". Those typed here win.
     device
-        Where to compute. Default: a GPU if JAX has one.
+        Where to compute. Default: a GPU, if JAX has one and the job is large.
     float32
         Compute in single precision, which is less accurate.
     """

@@ -31,6 +31,8 @@ def set_up(device: str | None, float32: bool) -> Iterator[None]:
             "--device gpu was asked for, but JAX finds no GPU. On a machine with an NVIDIA card, "
             "install jaxcode with its 'cuda' extra."
         )
+    if device == "gpu":
+        jax.config.update("jax_default_device", "gpu")
     use_cache()
     # Python may crash if it exits while a thread imports, so the pool waits for it.
     with ThreadPoolExecutor(1) as pool:

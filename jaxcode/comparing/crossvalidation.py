@@ -13,8 +13,9 @@ from jaxcode.data.trials import Trials, require_trials
 from jaxcode.effects.coefficients import rows_in
 from jaxcode.effects.predictors import By, Formulas, predictors_for
 from jaxcode.errors import InputError
+from jaxcode.execution.devices import device_for
 from jaxcode.fitting.fitter import Fitter, Solution
-from jaxcode.fitting.jobs import Job, Optimum, solve
+from jaxcode.fitting.jobs import Jobs, Optima, solve
 from jaxcode.fitting.starts import best_optima
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, as_model
@@ -25,6 +26,8 @@ TOLERANCE = 1e-7
 STEEPEST = 0.1
 STARTS = 4
 MOST_FOLDS = 1000
+EVALUATIONS_A_FOLD = 250
+"""Roughly, with a gradient counting as three."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +89,14 @@ def cross_validate(
     fitter = Fitter(trials, predictors, False, priors, STARTS, seed)
     if not (per_subject := per_subject and hold_out == "trials" and len(trials.subjects) > 1):
         predictors.refuse_bars("Fit the folds for each subject, or compare posteriors")
-    numbers = range(fold.max() + 1)
+    with device_for(folds * EVALUATIONS_A_FOLD * model.task.milliseconds(trials)):
+        return _score(fitter, model, fold, per_subject, choose_orders)
+
+
+def _score(
+    fitter: Fitter, model: Model, fold: np.ndarray, per_subject: bool, choose_orders: bool
+) -> CrossValidation:
+    trials, numbers = fitter.trials, range(fold.max() + 1)
     if choose_orders and model.open_orders:
         training = [
             dataclasses.replace(fitter, trials=trials[fold != k], starts=8) for k in numbers
@@ -101,11 +111,11 @@ def cross_validate(
     pointwise, points, unconverged = np.zeros(len(trials)), {}, 0
     for ks in alike.values():
         bound, optima = _fit_folds(fitter, chosen[ks[0]], [fold != k for k in ks], per_subject)
-        for k, ends in zip(ks, optima, strict=True):
-            fitted = np.stack([optimum.point for optimum in ends])
-            pointwise[fold == k] = bound.pointwise(bound.estimates(fitted))[fold == k]
-            points[k] = bound.gather(fitted)
-            unconverged += sum(not (np.isfinite(o.loss) and o.steepness < STEEPEST) for o in ends)
+        scores = bound.pointwise_by_draw(bound.estimates(optima.point))
+        for k, fitted, score in zip(ks, bound.gather(optima.point), scores, strict=True):
+            pointwise[fold == k], points[k] = score[fold == k], fitted
+        flat = np.abs(optima.gradient).max(-1) < STEEPEST
+        unconverged += int(np.sum(~(np.isfinite(optima.loss) & flat)))
     pointwise = np.where(np.isnan(pointwise), -np.inf, pointwise)
     orders = [each.orders for each in chosen]
     return CrossValidation(
@@ -125,35 +135,25 @@ def assign_folds(trials: Trials, folds: int, hold_out: str) -> Int[np.ndarray, "
 
 def _fit_folds(
     fitter: Fitter, model: Model, training: Sequence[np.ndarray], per_subject: bool
-) -> tuple[BoundModel, list[list[Optimum]]]:
+) -> tuple[BoundModel, Optima]:
+    """The optima are by fold and unit."""
     # The pooled fits are only starts, and the priors keep those sensible.
     pooling = dataclasses.replace(fitter, penalised=fitter.penalised or per_subject)
     pooled = pooling.bind(model)
     optima = best_optima(pooled, training, STARTS, fitter.seed, fitter.optimiser, 1, TOLERANCE)
-    refined, _ = pooling.refine(Solution(model, pooled, optima[0].point[None]), refit=False)
+    refined, _ = pooling.refine(Solution(model, pooled, optima.point[:1]), refit=False)
     if not per_subject and refined.bound is pooled:
-        return pooled, [[optimum] for optimum in optima]
+        return pooled, optima[:, None]
     bound = dataclasses.replace(fitter, per_subject=per_subject).bind(refined.model)
-    jobs = fold_jobs(bound, training, [spread_out(pooled, o.point, bound) for o in optima])
-    solved, count = solve(bound, jobs, TOLERANCE, fitter.optimiser), len(training)
-    return bound, [solved[k::count] for k in range(count)]
-
-
-def spread_out(pooled: BoundModel, point: np.ndarray, bound: BoundModel) -> np.ndarray:
-    """A pooled fit's coordinates, given to every unit of another bound."""
-    return bound.scatter(point[rows_in(pooled.coefficients.table, bound.coefficients.table)])
-
-
-def fold_jobs(
-    bound: BoundModel, training: Sequence[np.ndarray], starts: Sequence[np.ndarray]
-) -> list[Job]:
-    """A subject's folds are neighbours, so that fits of like length share a batch."""
-    weights = [bound.blocks.weights(rows) for rows in training]
-    return [
-        Job(unit, fold, start[unit])
-        for unit in range(len(bound.coefficients.sizes))
-        for fold, start in zip(weights, starts, strict=True)
-    ]
+    rows = rows_in(pooled.coefficients.table, bound.coefficients.table)
+    starts = np.stack([bound.scatter(point[rows]) for point in optima.point])
+    # A subject's folds are neighbours, so that fits of like length share a batch.
+    unit, fold = np.indices((len(bound.reach), len(training))).reshape(2, -1)
+    weights = np.stack([bound.blocks.weights(rows) for rows in training])
+    solved = solve(
+        bound, Jobs(unit, starts[fold, unit], fold, weights), TOLERANCE, fitter.optimiser
+    )
+    return bound, solved[np.arange(len(unit)).reshape(-1, len(training)).T]
 
 
 def tune(

@@ -8,6 +8,7 @@ import xarray as xr
 from jaxtyping import Float
 
 from jaxcode.errors import InputError
+from jaxcode.execution.devices import device_for
 from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.progress import track
 from jaxcode.results.posterior import Posterior
@@ -18,9 +19,9 @@ MOST_POINTWISE = 500_000_000
 
 def _chunks(posterior: Posterior, draws: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     bound, estimates = posterior.bind(posterior.trials, draws)
-    return track(
-        bound.pointwise_by_block(estimates), "Pointwise log-likelihoods", len(bound.blocks.cell)
-    )
+    with device_for(len(estimates) * bound.milliseconds):
+        blocks = bound.pointwise_by_block(estimates)
+        yield from track(blocks, "Pointwise log-likelihoods", len(bound.blocks.cell))
 
 
 def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:

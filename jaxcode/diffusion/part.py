@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -21,7 +21,6 @@ from jaxcode.dynamics.laws import AbstractLaw
 from jaxcode.errors import InputError, pick
 from jaxcode.parameters import Parameter, lapse_rate, positive, value_of
 
-Tree = TypeVar("Tree")
 OPTIONAL = ("start", "drift_sd", "non_decision_range")
 
 
@@ -164,7 +163,7 @@ def diffusion_of(task: object) -> Diffusion | None:
     return next(filter(_is_diffusion, jax.tree.leaves(task, is_leaf=_is_diffusion)), None)
 
 
-def map_diffusions(change: Callable[[Diffusion], Diffusion], task: Tree) -> Tree:
+def map_diffusions[Tree](change: Callable[[Diffusion], Diffusion], task: Tree) -> Tree:
     return jax.tree.map(
         lambda node: change(node) if _is_diffusion(node) else node, task, is_leaf=_is_diffusion
     )

@@ -1,36 +1,57 @@
-"""A program is compiled only as carefully as its running time repays."""
+"""Programs, compiled only as carefully as their running time repays, and fitted into memory."""
 
 import functools
 import math
 from collections.abc import Callable
 
 import jax
+from jaxtyping import PyTree
 
-from jaxcode.execution.devices import on_cpu
+from jaxcode.execution.devices import device_for, on_cpu, room, with_room
 from jaxcode.execution.tracing import kept
 
-QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 BRIEF, MODERATE = 100.0, 2000.0
-EFFORTS = {BRIEF: QUICK | {"xla_backend_optimization_level": 0}, MODERATE: QUICK, math.inf: {}}
-"""XLA's options, by the most milliseconds of running that they suit.
+EFFORTS = {BRIEF: {"xla_backend_optimization_level": 0}, MODERATE: {}, math.inf: {}}
+"""XLA's options for a CPU, by the most milliseconds of running that they suit.
 
-The first compile in a third of the time, and run five times as long. The second save a third of
-the compiling, and run up to half as long again.
+The first compile in a third of the time, and run five times as long.
 """
+_halvings: dict[Callable, int] = {}
 
 
 def compiled(
     function: Callable, milliseconds: float = math.inf, static: tuple[int, ...] = ()
 ) -> Callable:
-    """`jax.jit`, for a function whose calls will take roughly this long in all.
+    """`jax.jit`, for a function whose calls will take one CPU core roughly this long in all.
 
     The time is estimated and never measured, so that a rerun gives the same digits.
     """
-    most = min(most for most in EFFORTS if milliseconds <= most) if on_cpu() else math.inf
-    return _jit(function, static, most)
+
+    def run(*arguments: PyTree) -> PyTree:
+        with device_for():
+            if not on_cpu():
+                return _within_memory(jitted(function, static, math.inf), arguments)
+            most = min(most for most in EFFORTS if milliseconds <= most)
+            return jitted(function, static, most)(*arguments)
+
+    return run
 
 
 @functools.cache
-def _jit(function: Callable, static: tuple[int, ...], most: float) -> Callable:
+def jitted(function: Callable, static: tuple[int, ...], most: float) -> Callable:
     options = EFFORTS[most] or None
     return jax.jit(kept(function, static), static_argnums=static, compiler_options=options)
+
+
+def _within_memory(program: Callable, arguments: tuple) -> PyTree:
+    """A program that runs out of memory is made again, with half as much side by side."""
+    while (left := room() / 2 ** _halvings.get(program, 0)) >= 1:
+        try:
+            with with_room(left):
+                return jax.block_until_ready(program(*arguments))
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            _halvings[program] = _halvings.get(program, 0) + 1
+    _halvings.pop(program, None)
+    raise OSError("The GPU has too little free memory for this job. Free some, or use the CPU.")

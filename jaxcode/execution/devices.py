@@ -1,7 +1,10 @@
-"""Running many copies of one computation, on whatever devices JAX has."""
+"""Which device does a job. All that differs between a CPU and a GPU follows from `on_cpu`."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -10,55 +13,85 @@ from jaxtyping import PyTree
 
 from jaxcode import runtime as runtime
 
-CPU_BATCH = 10
-"""Fits that run side by side pay for each turn of a loop once, but all wait for the slowest."""
-BYTES_A_TRIAL = 16_384
-"""A generous allowance for one trial's share of a gradient's intermediate values."""
+GPU_PAYS = 15_000
+"""The milliseconds on all the CPU's cores beyond which a GPU repays its slower compiling."""
+GPU_ROOM, BYTES_A_ROOM = 4096, 4_000_000
+"""The `room` that keeps a GPU busy, and a generous allowance of memory for each part of it."""
+_room = jax.make_user_context(None)
+_driving = threading.RLock()
+
+
+def count_cores() -> int:
+    """The cores this process may use, which on a cluster is fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _choice() -> str | jax.Device:
+    """The user's or the job's. Work outside any job is small, and stays on the CPU."""
+    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
+    return jax.config.jax_default_device or ("cpu" if has_cpu else jax.default_backend())
+
+
+def devices() -> list[jax.Device]:
+    return jax.local_devices(backend=choice) if isinstance(choice := _choice(), str) else [choice]
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return _room.value is None and devices()[0].platform == "cpu"
+
+
+def room() -> float:
+    """How much to compute side by side, where 1 suits the cache of one CPU core."""
+    return 1 if on_cpu() else _room.value or _room_of(devices()[0])
 
 
 @functools.cache
-def batch_factor() -> int:
-    """How many times more than a CPU core one device should be given at once."""
-    if on_cpu():
-        return 1
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32)
-    return max(1, memory // (BYTES_A_TRIAL * 32768))
+def _room_of(device: jax.Device) -> float:
+    """At most half of its memory, so that two workers can share it."""
+    memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
+    return min(GPU_ROOM, max(1, memory // 2 // BYTES_A_ROOM))
 
 
-def _mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), ("job",))
+def with_room(room: float) -> contextlib.AbstractContextManager:
+    """Batch as on a GPU with this much `room`, even on a CPU. JAX traces anew for each value."""
+    return _room(room)
 
 
-def place(tree: PyTree, batched: bool) -> PyTree:
+@contextlib.contextmanager
+def device_for(milliseconds: float = 0) -> Iterator[None]:
+    """Run a job that would take one CPU core this long. A choice made outside it stands."""
+    large = jax.config.jax_default_device is None and milliseconds > GPU_PAYS * count_cores()
+    with (
+        jax.default_device(jax.default_backend() if large else _choice()),
+        # Threads that shared a GPU would each take all of its room.
+        contextlib.nullcontext() if on_cpu() else _driving,
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def inside_users_program() -> Iterator[None]:
+    """For code that the user's own `jax.jit` may trace, to run on JAX's default device."""
+    with jax.default_device(jax.config.jax_default_device or jax.default_backend()):
+        yield
+
+
+def mesh() -> Mesh:
+    return Mesh(np.array(devices()), ("job",))
+
+
+def place(tree: PyTree, batched: bool = False) -> PyTree:
     """Put arrays on the devices: shared out along their first axis, or else copied to each."""
-    if jax.local_device_count() == 1:
-        return jax.device_put(tree)
+    if len(devices()) == 1:
+        with device_for():
+            return jax.device_put(tree)
     spec = PartitionSpec("job") if batched else PartitionSpec()
-    return jax.device_put(tree, NamedSharding(_mesh(), spec))
+    return jax.device_put(tree, NamedSharding(mesh(), spec))
 
 
-def map_batch(
-    function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, batch: PyTree
-) -> PyTree:
-    """`function(shared, job)` for each job of a batch, whose size is a multiple of the devices."""
-
-    def on_one_device(shared: PyTree, batch: PyTree) -> PyTree:
-        count = len(jax.tree.leaves(batch)[0])
-        if on_cpu() and count > CPU_BATCH:
-            return jax.lax.map(functools.partial(function, shared), batch, batch_size=CPU_BATCH)
-        if count > 1:
-            return jax.vmap(function, (None, 0))(shared, batch)
-        # Without `vmap` a loop need not mask its updates, and a branch is really skipped.
-        alone = function(shared, jax.tree.map(lambda x: x[0], batch))
-        return jax.tree.map(lambda x: x[None], alone)
-
-    if jax.local_device_count() == 1:
-        return on_one_device(shared, batch)
-    each, whole = PartitionSpec("job"), PartitionSpec()
-    return jax.shard_map(
-        on_one_device, mesh=_mesh(), in_specs=(whole, each), out_specs=each, check_vma=False
-    )(shared, batch)
+def provenance() -> dict[str, str]:
+    """What a result records about where it was computed."""
+    return runtime.versions() | {
+        "device": devices()[0].device_kind,
+        "precision": jax.dtypes.canonicalize_dtype(float).name,
+    }

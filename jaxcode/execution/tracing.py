@@ -12,12 +12,11 @@ from pathlib import Path
 import jax
 from jaxtyping import PyTree
 
-from jaxcode.execution.devices import batch_factor
+from jaxcode.execution.devices import devices, on_cpu, provenance, room
 from jaxcode.files import replacing
-from jaxcode.runtime import provenance
 
 KNOWN = {"builtins", "copyreg", "equinox", "jax", "jaxcode", "jaxlib", "numpy", "numpyro", "optax"}
-"""Packages whose code is settled by the versions and the source in `_surroundings`."""
+"""Packages whose code is settled by the versions and by `_source`."""
 folder: Path | None = None
 
 
@@ -59,7 +58,9 @@ def _write(file: Path, function: Callable, types: list[tuple]) -> tuple[bytearra
         return outputs
 
     shapes = [jax.ShapeDtypeStruct(shape, kind, weak_type=weak) for shape, kind, weak in types]
-    entry = jax.export.export(jax.jit(program))(*shapes).serialize(), structures[0]
+    platforms = ["cpu"] if devices()[0].platform == "cpu" else None
+    exported = jax.export.export(jax.jit(program), platforms=platforms)(*shapes)
+    entry = exported.serialize(), structures[0]
     # The structure of an Equinox module does not survive pickling.
     if pickle.loads(text := pickle.dumps(entry)) == entry:
         with contextlib.suppress(OSError), replacing(file) as draft:
@@ -77,7 +78,7 @@ class _Describer(pickle.Pickler):
 
 def _file(function: Callable, *description: object) -> Path | None:
     """None for a program with a part of the user's own, whose code may change unseen."""
-    if folder is None or jax.device_count() > 1:
+    if folder is None or len(devices()) > 1:
         return None
     describer = _Describer(text := io.BytesIO())
     # Otherwise equal descriptions differ by which of their parts are one object.
@@ -86,12 +87,13 @@ def _file(function: Callable, *description: object) -> Path | None:
         describer.dump((function, description))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError):
         return None
-    settings = repr((_surroundings(), sorted(jax.config.values.items())))
+    surroundings = (_source(), provenance(), on_cpu(), room(), sorted(jax.config.values.items()))
+    settings = repr(surroundings)
     digest = hashlib.sha256(text.getvalue() + settings.encode()).hexdigest()
     return folder / f"traced-{digest}-cache"
 
 
 @functools.cache
-def _surroundings() -> tuple[str, dict[str, str], int]:
+def _source() -> str:
     source = b"".join(x.read_bytes() for x in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return hashlib.sha256(source).hexdigest(), provenance(), batch_factor()
+    return hashlib.sha256(source).hexdigest()

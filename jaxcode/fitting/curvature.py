@@ -1,14 +1,12 @@
 """The loss's curvature at an optimum, from differences of the gradient that the fit compiled."""
 
-import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxcode.execution.threads import across_cores
-from jaxcode.fitting.jobs import Job, solve
+from jaxcode.fitting.jobs import Jobs, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel, Points
 from jaxcode.runtime import single_precision
@@ -41,18 +39,19 @@ class Surface(NamedTuple):
 
     def _evaluate(self, moves: Mapping[int, Steps]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """The losses and gradients at the point, and then after each move."""
-        weights, jobs = self.bound.blocks.weights(), []
-        for unit, own in moves.items():
-            points = self.points[unit] + self.bound.padded(np.vstack([np.zeros(len(own)), own.T]))
-            jobs += [Job(unit, weights, point) for point in points]
+        counts = np.array([own.shape[1] + 1 for own in moves.values()], int)
+        unit, firsts = np.repeat(np.array(list(moves), int), counts), np.cumsum(counts) - counts
+        points = self.points[unit]
+        for first, own in zip(firsts, moves.values(), strict=True):
+            points[first + 1 : first + 1 + own.shape[1], : len(own)] += own.T
         # An optimiser's first turn only evaluates.
-        ends, values = iter(solve(self.bound, jobs, 0.0, self.optimiser._replace(max_steps=1))), {}
-        for unit, own in moves.items():
-            each = [next(ends) for _ in range(own.shape[1] + 1)]
-            losses = np.array([end.loss for end in each])
-            gradients = np.array([end.gradient[: len(own)] for end in each], float)
-            values[unit] = losses, np.where(np.isfinite(losses)[:, None], gradients, np.nan)
-        return values
+        ends = solve(self.bound, Jobs(unit, points), 0.0, self.optimiser._replace(max_steps=1))
+        gradients = np.where(np.isfinite(ends.loss)[:, None], ends.gradient, np.nan)
+        rows = map(slice, firsts, firsts + counts)
+        return {
+            unit: (ends.loss[own], gradients[own, : len(moves[unit])])
+            for unit, own in zip(moves, rows, strict=True)
+        }
 
     def curvatures(self, information: Float[np.ndarray, "unit p p"]) -> list[Curvature]:
         sizes = enumerate(self.bound.coefficients.sizes)
@@ -78,14 +77,12 @@ class Surface(NamedTuple):
         for unit, own in axes.items():
             steps[1 : len(own) + 1, unit, : len(own)] = own.T
 
-        def gaps(pair: tuple[int, int]) -> Float[np.ndarray, " unit"]:
-            estimates = coarse.estimates(self.points + steps[pair[0]] + steps[pair[1]])
-            by_trial = coarse.pointwise(estimates) - finer.pointwise(estimates)
-            return np.bincount(coarse.coefficients.unit_of_trial, by_trial)
-
-        pairs = list(itertools.combinations_with_replacement(range(count), 2))
-        for (i, j), each in zip(pairs, across_cores(gaps, pairs), strict=True):
-            excess[:, i, j] = excess[:, j, i] = each
+        first, second = np.triu_indices(count)
+        estimates = coarse.estimates(self.points + steps[first] + steps[second])
+        both = (each.pointwise_by_draw(estimates) for each in (coarse, finer))
+        unit = coarse.coefficients.unit_of_trial
+        for i, j, rough, fine in zip(first, second, *both, strict=True):
+            excess[:, i, j] = excess[:, j, i] = np.bincount(unit, rough - fine)
         return excess[:, 1:, 1:] - excess[:, :1, 1:] - excess[:, 1:, :1] + excess[:, :1, :1]
 
     def borne_out(self, roots: Mapping[int, Steps]) -> dict[int, Steps]:

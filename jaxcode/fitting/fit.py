@@ -6,16 +6,18 @@ import pandas as pd
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import By, Formulas, predictors_for
+from jaxcode.execution.devices import device_for, provenance
 from jaxcode.fitting.curvature import Surface
 from jaxcode.fitting.estimates import tabulate
 from jaxcode.fitting.fitter import Fitter
+from jaxcode.fitting.jobs import EVALUATIONS_A_FIT
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.fitting.verdicts import judge
 from jaxcode.likelihood.grids import COARSE_GRID
+from jaxcode.likelihood.scores import scores_at
 from jaxcode.models.model import Model, as_model
 from jaxcode.progress import working
 from jaxcode.results.fit import Fit
-from jaxcode.runtime import provenance
 from jaxcode.tasks.task import AbstractTask
 
 NO_POPULATION = "Use sample, or fit each subject apart with --per-subject"
@@ -46,7 +48,7 @@ def fit(
         priors: Add the model's weak priors to the likelihood.
         starts: The starts in each round. More rounds follow when they disagree.
         seed: For the starts.
-        optimiser: Any Optax optimiser, in place of L-BFGS.
+        optimiser: Any Optax optimiser, in place of BFGS.
         max_steps: The most evaluations from each start.
 
     Returns:
@@ -69,14 +71,15 @@ def fit(
         return run_fit(fitter, model)
 
 
-def run_fit(
-    fitter: Fitter,
-    start: Model,
-    with_curves: bool = True,
-) -> Fit:
+def run_fit(fitter: Fitter, start: Model, with_curves: bool = True) -> Fit:
     """Find an optimum, check it and measure its uncertainty."""
+    with device_for(EVALUATIONS_A_FIT * start.task.milliseconds(fitter.trials)):
+        return _fit(fitter, start, with_curves)
+
+
+def _fit(fitter: Fitter, start: Model, with_curves: bool) -> Fit:
     (model, bound, points, _, surrogate), fine_enough = fitter.run(start)
-    coefficients, scores = bound.coefficients, bound.scores(points)
+    coefficients, scores = bound.coefficients, scores_at(bound, points)
     surface = Surface(surrogate or bound, points, fitter.optimiser, surrogate and bound)
     verdicts = judge(surface, scores)
     for unit in np.flatnonzero(~fine_enough):

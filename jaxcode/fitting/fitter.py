@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,11 +12,12 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import Predictors
 from jaxcode.errors import InputError, TooFlexibleError
 from jaxcode.execution.threads import across_cores
-from jaxcode.fitting.jobs import Job, Optimum, solve
+from jaxcode.fitting.jobs import Jobs, Optima, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.fitting.starts import FINE, ROUGH, ROUNDS, best_optima
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel, Points
+from jaxcode.likelihood.scores import slopes
 from jaxcode.models.model import Model
 from jaxcode.progress import track
 from jaxcode.runtime import single_precision
@@ -93,26 +93,23 @@ class Fitter:
         return _solution(model, bound, optima)
 
     def polish(self, rough: Solution) -> Solution:
-        weights = rough.bound.blocks.weights()
-        jobs = [Job(unit, weights, point) for unit, point in enumerate(rough.points)]
+        jobs = Jobs.each_unit(rough.points)
         return _solution(rough.model, rough.bound, solve(rough.bound, jobs, FINE, self.optimiser))
 
     def follow(self, finer: Solution) -> Solution:
         """A finer grid's optimum, if possible by the optimiser that a coarser one has compiled."""
-        coarse, points = finer.surrogate or finer.bound, finer.points
-        weights, most = coarse.blocks.weights(), MOST_GAIN
+        coarse, points, most = finer.surrogate or finer.bound, finer.points, MOST_GAIN
         # Curvature then takes an evaluation for each pair of coefficients, and many digits.
         if single_precision() or coarse.coefficients.sizes.max() > MOST_TILTED:
             return self.polish(finer)
         for _ in range(MOST_TILTS):
-            tilt = coarse.slopes(points) - finer.bound.slopes(points)
+            tilt = slopes(coarse, points) - slopes(finer.bound, points)
             if not np.isfinite(tilt).all():
                 break
-            coarse, jobs = coarse.tilted(tilt), [Job(u, weights, x) for u, x in enumerate(points)]
+            coarse, jobs = coarse.tilted(tilt), Jobs.each_unit(points)
             before = solve(coarse, jobs, 0.0, self.optimiser._replace(max_steps=1))
             after = solve(coarse, jobs, FINE, self.optimiser._replace(max_steps=100))
-            points = np.stack([optimum.point for optimum in after])
-            gain = np.max([a.loss - b.loss for a, b in zip(before, after, strict=True)])
+            points, gain = after.point, np.max(before.loss - after.loss)
             if gain < SETTLED:
                 return finer._replace(points=points, surrogate=coarse)
             if not gain < most:
@@ -195,6 +192,5 @@ def _runs_away(solution: Solution) -> ByUnit:
     return bound.scatter(far).sum(1) > 0
 
 
-def _solution(model: Model, bound: BoundModel, optima: Sequence[Optimum]) -> Solution:
-    points = np.stack([optimum.point for optimum in optima])
-    return Solution(model, bound, points, sum(float(o.log_likelihoods.sum()) for o in optima))
+def _solution(model: Model, bound: BoundModel, optima: Optima) -> Solution:
+    return Solution(model, bound, optima.point, float(optima.log_likelihood.sum()))

@@ -1,106 +1,111 @@
-"""Minimisations, run in batches of like size across the cores."""
+"""Minimisations, run in batches of like size across the cores or on a GPU."""
 
-import functools
+import dataclasses
 import weakref
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+import scipy.sparse
+from jaxtyping import Float, Int
 
-from jaxcode.execution.devices import CPU_BATCH, batch_factor, on_cpu, place
-from jaxcode.execution.threads import across_cores, count_cores
-from jaxcode.fitting.optimise import Optimiser, minimise
+from jaxcode.execution.batches import fits_a_call, fits_at_once
+from jaxcode.execution.devices import count_cores, on_cpu, place
+from jaxcode.execution.threads import across_cores
+from jaxcode.fitting.lanes import Ends, Lanes
+from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.blocks import whole_steps
-from jaxcode.likelihood.bound import BoundModel
-from jaxcode.likelihood.objective import Objective
+from jaxcode.likelihood.bound import BoundModel, Points
+from jaxcode.likelihood.objective import Selection
 
-BATCHES_A_CALL = 6
 EVALUATIONS_A_FIT = 2000
 """Roughly, over all its starts, with a gradient counting as three."""
+CALLS_A_CORE = 4
+"""Enough that the cores finish at about the same time."""
+Weights = Float[np.ndarray, "weighting block place"]
 _compiled: weakref.WeakKeyDictionary[BoundModel, set[tuple]] = weakref.WeakKeyDictionary()
 
 
-class Job(NamedTuple):
-    """One minimisation: a unit's trials under one weighting, from one start."""
+class Jobs(NamedTuple):
+    """Each minimises one unit's loss from one start, under a `weighting` of its trials.
 
-    unit: int
-    weights: Float[np.ndarray, "block place"]
-    start: Float[np.ndarray, " position"]
+    With no `weights` there is one weighting, in which every trial counts.
+    """
 
+    unit: Int[np.ndarray, " job"]
+    start: Float[np.ndarray, "job position"]
+    weighting: Int[np.ndarray, " job"] | int = 0
+    weights: Weights | None = None
 
-class Optimum(NamedTuple):
-    point: Float[np.ndarray, " position"]
-    loss: float
-    log_likelihoods: Float[np.ndarray, " block"]
-    gradient: Float[np.ndarray, " position"]
-    evaluations: int
-
-    @property
-    def steepness(self) -> float:
-        return float(np.abs(self.gradient).max())
+    @classmethod
+    def each_unit(cls, points: Points) -> "Jobs":
+        return cls(np.arange(len(points)), points)
 
 
-def solve(
-    bound: BoundModel, jobs: Sequence[Job], tolerance: float, optimiser: Optimiser
-) -> list[Optimum]:
-    counts = bound.blocks_of(np.arange(len(bound.coefficients.sizes)))[1]
-    octave, alike = np.ceil(np.log2(counts)).astype(int), defaultdict(list)
-    for number, job in enumerate(jobs):
-        alike[octave[job.unit]].append(number)
-    batches = []
-    for key, numbers in alike.items():
-        blocks = whole_steps(
-            int(counts[octave == key].max()), bound.blocks.size, bound.linked.batching
-        )
-        size = _batch_size(bound, blocks, len(numbers))
-        batches += [(numbers[i : i + size], blocks, size) for i in range(0, len(numbers), size)]
+@dataclasses.dataclass(frozen=True)
+class Optima:
+    """`affected` is the log-likelihood of the trials that each coefficient affects."""
 
-    lengthy = bound.linked.batching.lengthy
-    milliseconds = EVALUATIONS_A_FIT * bound.milliseconds if lengthy else np.inf
-    weights = {id(job.weights): job.weights for job in jobs}
+    point: Float[np.ndarray, "*job position"]
+    loss: Float[np.ndarray, "*job"]
+    gradient: Float[np.ndarray, "*job position"]
+    log_likelihood: Float[np.ndarray, "*job"]
+    affected: Float[np.ndarray, "*job position"]
 
-    # The starts of one fit follow each other, and so share one copy of its trials.
-    @functools.lru_cache(count_cores())
-    def placed(units: tuple[int, ...], keys: tuple[int, ...], blocks: int) -> Objective:
-        return place(bound.objectives(np.array(units), [weights[k] for k in keys], blocks), True)
+    @classmethod
+    def unsolved(cls, shape: tuple[int, ...], width: int) -> "Optima":
+        vector, endless = np.zeros((*shape, width)), np.full(shape, np.inf)
+        return cls(vector, endless, vector.copy(), -endless, vector - np.inf)
 
-    def run(batch: tuple[list[int], int, int], idle: bool = False) -> dict[int, Optimum]:
-        numbers, blocks, size = batch
-        units, own, starts = zip(*(jobs[n] for n in np.resize(numbers, size)), strict=True)
-        objectives = placed(units, tuple(map(id, own)), blocks)
-        wanted = 0 if idle else len(numbers)
-        limits = (wanted, tolerance, optimiser, milliseconds)
-        end = minimise(bound.linked, objectives, np.stack(starts), *limits)
-        return {
-            number: Optimum(
-                np.asarray(end.point[i]),
-                float(end.loss[i]),
-                np.asarray(end.log_likelihoods[i, : counts[units[i]]]),
-                np.asarray(end.gradient[i]),
-                int(end.evaluations[i]),
-            )
-            for i, number in enumerate(numbers)
-        }
+    def __getitem__(self, index: object) -> "Optima":
+        return Optima(*(x[index] for x in vars(self).values()))
 
-    # Threads that trace at once compile twice, and leave programs that the cache never matches.
-    for batch in batches:
-        if (shape := (*batch[1:], optimiser.method)) not in _compiled.setdefault(bound, set()):
+    def __setitem__(self, index: object, other: "Optima") -> None:
+        for name, x in vars(self).items():
+            x[index] = vars(other)[name]
+
+
+def solve(bound: BoundModel, jobs: Jobs, tolerance: float, optimiser: Optimiser) -> Optima:
+    batching, optima = bound.linked.batching, Optima.unsolved(jobs.unit.shape, bound.width)
+    milliseconds = EVALUATIONS_A_FIT * bound.milliseconds if batching.lengthy else np.inf
+    task, objective = place((bound.linked, bound.objective(jobs.weights)))
+    firsts, counts = bound.blocks_of(np.arange(len(bound.coefficients.sizes)))
+    octave = np.ceil(np.log2(counts))
+    selection = Selection(
+        jobs.unit, jobs.weighting + 0 * jobs.unit, firsts[jobs.unit], counts[jobs.unit]
+    )
+    calls = []
+    for alike in np.unique(octave[jobs.unit]):
+        blocks = whole_steps(int(counts[octave == alike].max()), bound.blocks.size, batching)
+        share = blocks * batching.share(bound.blocks.size)
+        count = fits_a_call(share, len(counts))
+        lanes = Lanes(task, objective, count, blocks, tolerance, optimiser, milliseconds)
+        # Threads that trace at once compile twice, and leave programs that the cache never matches.
+        if (shape := (count, blocks, optimiser.method)) not in _compiled.setdefault(bound, set()):
             _compiled[bound].add(shape)
-            run(batch, idle=True)
-    optima = {k: optimum for part in across_cores(run, batches) for k, optimum in part.items()}
-    return [optima[number] for number in range(len(jobs))]
+            lanes.minimise(jax.tree.map(lambda x: x[:0], selection), jobs.start[:0])
+        numbers = np.flatnonzero(octave[jobs.unit] == alike)
+        size = _jobs_a_thread(len(numbers), fits_at_once(share), count)
+        calls += [(lanes, numbers[i : i + size]) for i in range(0, len(numbers), size)]
+
+    def run(call: tuple[Lanes, np.ndarray]) -> None:
+        lanes, numbers = call
+        chosen = Selection(*(x[numbers] for x in selection))
+        optima[numbers] = _optima(bound, chosen, lanes.minimise(chosen, jobs.start[numbers]))
+
+    list(across_cores(run, calls))
+    return optima
 
 
-def _batch_size(bound: BoundModel, blocks: int, jobs: int) -> int:
-    batching, devices = bound.linked.batching, jax.local_device_count()
-    work = blocks * (bound.blocks.size + batching.overhead)
-    if on_cpu():
-        fitting = max(1, batching.at_once // (6 * work))
-        # Small fits take less time than a call from Python, so a call runs several batches.
-        return devices * (fitting if fitting < CPU_BATCH // 2 else CPU_BATCH * BATCHES_A_CALL)
-    # Powers of two bound the number of compilations.
-    fitting = max(1, batching.at_once * batch_factor() // work)
-    return devices * min(fitting, 2 ** int(np.ceil(np.log2(max(8, jobs / devices)))))
+def _jobs_a_thread(jobs: int, together: int, lanes: int) -> int:
+    if not on_cpu():
+        return jobs
+    return min(lanes, together * -(-jobs // (together * CALLS_A_CORE * count_cores())))
+
+
+def _optima(bound: BoundModel, jobs: Selection, ends: Ends) -> Optima:
+    job, block = np.nonzero(np.arange(ends.log_likelihoods.shape[1]) < jobs.blocks[:, None])
+    values, shape = ends.log_likelihoods[job, block], (len(jobs.unit), len(bound.position))
+    by_block = scipy.sparse.coo_array((values.clip(-1e30), (job, jobs.first[job] + block)), shape)
+    total = np.bincount(job, values)
+    return Optima(ends.point, ends.loss, ends.gradient, total, by_block @ bound.affects)

@@ -1,24 +1,19 @@
-"""Many minimisations side by side, on Optax.
+"""One turn of a minimisation, on Optax.
 
-The loop makes one evaluation a turn, whether it is starting a step or shortening one. So the
-objective is compiled once, and under `vmap` no fit waits for another's line search.
+A turn makes one evaluation, whether it is starting a step or shortening one. So the objective is
+compiled once, and under `vmap` no fit waits for another's line search.
 """
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxcode.execution.compiling import compiled
-from jaxcode.execution.devices import map_batch, place
+from jaxcode.fitting.bfgs import quasi_newton
 from jaxcode.likelihood.linked import LinkedTask
 from jaxcode.likelihood.objective import Objective
 
-LBFGS = optax.chain(optax.scale_by_lbfgs(memory_size=20), optax.scale(-1.0))
-EVALUATIONS_A_CHUNK = 200
 LONGEST_STEP = 2.0
 MOST_TRIES = 16
 QUIET, MOST_QUIET_STEPS = 1e-9, 10
@@ -44,63 +39,26 @@ class State(NamedTuple):
 
 
 class Optimiser(NamedTuple):
-    """`method` is any Optax optimiser, or None for L-BFGS with a line search."""
+    """`method` is any Optax optimiser, or None for BFGS with a line search."""
 
     method: optax.GradientTransformation | None = None
     max_steps: int = 5000
 
 
-def minimise(
-    task: LinkedTask,
-    objectives: Objective,
-    starts: Float[Any, "job position"],
-    wanted: int,
-    tolerance: float,
-    optimiser: Optimiser,
-    milliseconds: float,
+def begin(
+    start: Float[Array, " position"],
+    blocks: int,
+    done: Bool[Array, ""],
+    method: optax.GradientTransformation | None,
 ) -> State:
-    """Minimise the first `wanted` objectives until a step promises a gain below `tolerance`.
-
-    `milliseconds` is roughly how long all the calls of this shape will take.
-    """
-    starts, spare = place((starts, np.arange(len(starts)) >= wanted), True)
-    begin, advance = compiled(_begin, 0, (2, 3)), compiled(_advance, milliseconds, (2,))
-    state = begin(starts, spare, objectives.response.shape[1], optimiser.method)
-    for spent in range(0, optimiser.max_steps, EVALUATIONS_A_CHUNK):
-        limits = place((tolerance, min(spent + EVALUATIONS_A_CHUNK, optimiser.max_steps)), False)
-        state = advance((task, *limits), (objectives, state), optimiser.method)
-        if jax.device_get(state.done).all():
-            break
-    return jax.device_get(state._replace(optimiser=None))
+    flat, count = jnp.zeros_like(start), jnp.zeros((), int)
+    zero, one, endless = jnp.array([0, 1, jnp.inf], start.dtype)
+    memory, unknown = (method or quasi_newton(len(start))).init(start), jnp.full(blocks, -endless)
+    line = (one, zero, endless, count)
+    return State(start, endless, flat, unknown, flat, memory, *line, count, count, done)
 
 
-def _begin(
-    starts: Array, spare: Array, blocks: int, method: optax.GradientTransformation | None
-) -> State:
-    def begin(start: Array, done: Array) -> State:
-        flat, count = jnp.zeros_like(start), jnp.zeros((), int)
-        zero, one, endless = jnp.array([0, 1, jnp.inf], start.dtype)
-        memory = (method or LBFGS).init(start)
-        unknown = jnp.full(blocks, -endless)
-        line = (one, zero, endless, count)
-        return State(start, endless, flat, unknown, flat, memory, *line, count, count, done)
-
-    return jax.vmap(begin)(starts, spare)
-
-
-def _advance(shared: Any, batch: Any, method: optax.GradientTransformation | None) -> State:
-    def advance(shared: tuple[LinkedTask, float, int], job: tuple[Objective, State]) -> State:
-        (task, tolerance, limit), (objective, state) = shared, job
-        return jax.lax.while_loop(
-            lambda state: ~state.done & (state.evaluations < limit),
-            lambda state: _turn(task, objective, state, tolerance, method),
-            state,
-        )
-
-    return map_batch(advance, shared, batch)
-
-
-def _turn(
+def turn(
     task: LinkedTask,
     objective: Objective,
     state: State,
@@ -113,7 +71,8 @@ def _turn(
     rounding = 16 * jnp.finfo(loss.dtype).eps
     least = jnp.maximum(tolerance, 5 * rounding)
     direction: Any
-    direction, memory = optax.with_extra_args_support(method or LBFGS).update(
+    transformation = method or quasi_newton(len(point))
+    direction, memory = optax.with_extra_args_support(transformation).update(
         gradient,
         state.optimiser,
         point,
@@ -131,7 +90,7 @@ def _turn(
         # A step that met no curvature can spoil the memory, which then starts afresh.
         downhill = gradient @ direction < 0
         direction, memory = optax.tree.where(
-            downhill, (direction, memory), (-gradient, LBFGS.init(point))
+            downhill, (direction, memory), (-gradient, transformation.init(point))
         )
         promise = -gradient @ direction
         step = jnp.minimum(1, LONGEST_STEP / jnp.abs(direction).max())

@@ -1,14 +1,15 @@
 """The search for the best of several local optima."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from jaxcode.fitting.jobs import Job, Optimum, solve
+from jaxcode.execution.devices import place
+from jaxcode.fitting.jobs import Jobs, Optima, solve
 from jaxcode.fitting.optimise import Optimiser
-from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.bound import BoundModel, Points
 
 ROUGH, FINE = 1e-4, 1e-14
 SPREAD = 0.7
@@ -18,6 +19,7 @@ ROUNDS = 4
 MANY_TRIALS, SAMPLED_SHARE, LEAST_OF_A_CELL = 80_000, 0.1, 2000
 SAME_POINT = 0.2
 Included = Bool[np.ndarray, " trial"]
+Starts = Float[np.ndarray, "target start position"]
 
 
 def draw_starts(seed: int, count: int, size: int, width: int) -> Float[np.ndarray, "start width"]:
@@ -35,59 +37,87 @@ def best_optima(
     optimiser: Optimiser,
     rounds: int = ROUNDS,
     tolerance: float = FINE,
-) -> list[Optimum]:
+) -> Optima:
     """The best optimum for each set of training trials, and within it for each unit.
 
     With very many trials the starts are run on a sample, and each optimum that they reach is then
     followed on all the trials.
     """
-    race = _Race(bound, training, optimiser)
+    race = _Race(bound, training, optimiser, rounds * (starts + 1) + 1)
     if (rows := _sample(bound)) is None:
         race.run_rounds(starts, seed, rounds)
     else:
         # The priors keep a start from a limit, where the other trials could not pull it back.
         small = dataclasses.replace(bound, trials=bound.trials[rows], penalised=True)
-        heat = _Race(small, [included[rows] for included in training], optimiser)
+        heat = _Race(small, [included[rows] for included in training], optimiser, race.places)
         heat.run_rounds(starts, seed, rounds)
-        race.run({target: _distinct(optima) for target, optima in enumerate(heat.optima)})
-    best = [min(optima, key=lambda optimum: optimum.loss) for optima in race.optima]
-    jobs = [Job(*target, optimum.point) for target, optimum in zip(race.targets, best, strict=True)]
-    return solve(bound, jobs, tolerance, optimiser) if tolerance < ROUGH else best
+        race.run(heat.optima.point[:, : heat.used], heat.distinct())
+    targets = np.arange(len(race.unit))
+    best = race.optima[targets, race.optima.loss.argmin(1)]
+    return race.solve(targets, best.point, tolerance) if tolerance < ROUGH else best
 
 
 class _Race:
-    """A target is a unit and its trials' weights. `optima` gathers the optima of each."""
+    """A target is a unit and a weighting of its trials. Each has `places` for its `optima`."""
 
-    def __init__(self, bound: BoundModel, training: Sequence[Included], optimiser: Optimiser):
-        self.bound, self.optimiser = bound, optimiser
-        weights, units = map(bound.blocks.weights, training), range(len(bound.coefficients.sizes))
-        self.targets = [(unit, own) for own in weights for unit in units]
-        self.optima: list[list[Optimum]] = [[] for _ in self.targets]
+    def __init__(
+        self, bound: BoundModel, training: Sequence[Included], optimiser: Optimiser, places: int
+    ):
+        self.bound, self.optimiser, self.places, self.used = bound, optimiser, places, 0
+        self.weights = place(np.stack([bound.blocks.weights(rows) for rows in training]))
+        self.weighting, self.unit = np.indices((len(training), len(bound.reach))).reshape(2, -1)
+        self.optima = Optima.unsolved((len(self.unit), places), bound.width)
 
     def run_rounds(self, starts: int, seed: int, rounds: int) -> None:
         """Rounds of `starts` go on until several starts agree on the best.
 
         A unit's starts depend on nothing but the seed, so it gets the same fit alone as in a batch.
         """
-        sizes, width = self.bound.coefficients.sizes, self.bound.width
-        draws = {size: draw_starts(seed, rounds * starts, int(size), width) for size in set(sizes)}
-        scatter = self.bound.scatter(self.bound.coefficients.column("scatter"))
-        pools = {t: draws[sizes[unit]] * scatter[unit] for t, (unit, _) in enumerate(self.targets)}
-        for first in range(0, rounds * starts, starts):
-            self.run({t: pool[first : first + starts] for t, pool in pools.items()})
-            needed = min(CONFIRMATIONS, starts)
-            pools = {t: pool for t, pool in pools.items() if _agreeing(self.optima[t]) < needed}
+        bound, unsure = self.bound, np.ones((len(self.unit), 1), bool)
+        sizes, kind = np.unique(bound.coefficients.sizes[self.unit], return_inverse=True)
+        draws = np.stack([draw_starts(seed, rounds * starts, size, bound.width) for size in sizes])
+        scatter = bound.scatter(bound.coefficients.column("scatter"))[self.unit, None]
+        for pool in np.split(draws, rounds, axis=1):
+            if unsure.any():
+                self.run(pool[kind] * scatter, unsure.repeat(starts, axis=1))
+                losses = self.optima.loss
+                best = np.isfinite(losses) & (losses <= losses.min(1)[:, None] + SAME_OPTIMUM)
+                unsure &= best.sum(1, keepdims=True) < min(CONFIRMATIONS, starts)
 
-    def run(self, starts: Mapping[int, Iterable[np.ndarray]]) -> None:
-        """Each target's starts, and then one that combines the best parts of its optima."""
-        self._solve(starts)
-        self._solve({t: _recombine(self.bound, self.targets[t][0], self.optima[t]) for t in starts})
+    def run(self, starts: Starts, wanted: Bool[np.ndarray, "target start"]) -> None:
+        """The wanted starts, and then one that combines the best parts of a target's optima."""
+        self._enter(starts, wanted)
+        combined, new = self._recombined()
+        self._enter(combined[:, None], (new & wanted.any(1))[:, None])
 
-    def _solve(self, starts: Mapping[int, Iterable[np.ndarray]]) -> None:
-        wanted = [(t, Job(*self.targets[t], start)) for t, own in starts.items() for start in own]
-        optima = solve(self.bound, [job for _, job in wanted], ROUGH, self.optimiser)
-        for (target, _), optimum in zip(wanted, optima, strict=True):
-            self.optima[target].append(optimum)
+    def _enter(self, starts: Starts, wanted: Bool[np.ndarray, "target start"]) -> None:
+        target, start = np.nonzero(wanted)
+        self.optima[target, self.used + start] = self.solve(target, starts[wanted], ROUGH)
+        self.used += wanted.shape[1]
+
+    def solve(self, target: Int[np.ndarray, " job"], starts: Points, tolerance: float) -> Optima:
+        jobs = Jobs(self.unit[target], starts, self.weighting[target], self.weights)
+        return solve(self.bound, jobs, tolerance, self.optimiser)
+
+    def _recombined(self) -> tuple[Points, Bool[np.ndarray, " target"]]:
+        """Starts that take each coefficient from the optimum that fits its trials best, and which
+        of them are new. Conditions have local optima of their own, and few starts are lucky in all.
+        """
+        order = self.optima.loss[:, : self.used].argsort(1, kind="stable")
+        ranked = self.optima[np.arange(len(order))[:, None], order]
+        best = ranked.affected.max(1, keepdims=True)
+        winner = np.argmax(ranked.affected >= best - SAME_OPTIMUM, axis=1)
+        return np.take_along_axis(ranked.point, winner[:, None], 1)[:, 0], winner.any(1)
+
+    def distinct(self) -> Bool[np.ndarray, "target place"]:
+        """The optima that lie apart from all those before them."""
+        optima = self.optima[:, : self.used]
+        kept = np.isfinite(optima.loss)
+        kept[:, 0] |= ~kept.any(1)
+        for later in range(1, self.used):
+            apart = np.abs(optima.point[:, :later] - optima.point[:, later, None]).max(2)
+            kept[:, later] &= ((apart > SAME_POINT) | ~kept[:, :later]).all(1)
+        return kept
 
 
 def _sample(bound: BoundModel) -> Included | None:
@@ -98,32 +128,3 @@ def _sample(bound: BoundModel) -> Included | None:
     chance = np.maximum(SAMPLED_SHARE, LEAST_OF_A_CELL / np.bincount(cell))[cell]
     rows = np.random.default_rng(0).random(len(cell)) < chance
     return rows if rows.mean() < 3 * SAMPLED_SHARE else None
-
-
-def _distinct(optima: list[Optimum]) -> list[np.ndarray]:
-    points: list[np.ndarray] = []
-    for optimum in optima:
-        if all(np.abs(optimum.point - point).max() > SAME_POINT for point in points):
-            points.append(optimum.point)
-    return points
-
-
-def _agreeing(optima: list[Optimum]) -> int:
-    losses = np.array([optimum.loss for optimum in optima])
-    return int(np.sum(np.isfinite(losses) & (losses <= losses.min() + SAME_OPTIMUM)))
-
-
-def _recombine(bound: BoundModel, unit: int, optima: list[Optimum]) -> list[np.ndarray]:
-    """A start that takes each coefficient from the optimum that fits its trials best.
-
-    Conditions have local optima of their own, and few starts are lucky in all at once.
-    """
-    first, count = bound.blocks_of(np.array(unit))
-    blocks, touches = first + np.arange(int(count)), np.zeros((count, bound.width))
-    block, entry = np.nonzero(bound.coefficients.index[bound.blocks.cell[blocks]] >= 0)
-    touches[block, bound.position[blocks[block], entry]] = 1
-    optima = sorted(optima, key=lambda optimum: optimum.loss)
-    scores = np.stack([optimum.log_likelihoods for optimum in optima]).clip(-1e30) @ touches
-    winner = np.argmax(scores >= scores.max(0) - SAME_OPTIMUM, axis=0)
-    points = np.stack([optimum.point for optimum in optima])
-    return [points[winner, np.arange(bound.width)]] if winner.any() else []

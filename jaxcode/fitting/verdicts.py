@@ -16,8 +16,9 @@ from jaxcode.fitting.identifiability import (
     root_of_inverse,
     without_weak,
 )
-from jaxcode.likelihood.bound import BoundModel, Scores
+from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.objective import leash
+from jaxcode.likelihood.scores import Scores
 from jaxcode.numerics.status import Status
 
 GAIN_LEFT = 1e-3

@@ -10,8 +10,8 @@ from jaxtyping import Bool, Float, Int, PyTree
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import Coefficients
+from jaxcode.execution.batches import batch_on_gpu, blocks_at_once, even_width, map_steps
 from jaxcode.execution.compiling import compiled
-from jaxcode.execution.devices import batch_factor
 from jaxcode.likelihood.grouping import Grouping, block_size, round_up, rounded_size
 from jaxcode.likelihood.linked import Inputs
 from jaxcode.tasks.task import AbstractTask, Batching
@@ -122,24 +122,16 @@ def prepare(task: AbstractTask, inputs: Mapping[str, jax.Array], trial_by_trial:
 
 
 def _prepare(task: AbstractTask, inputs: dict[str, jax.Array], trial_by_trial: bool) -> PyTree:
-    return jax.lax.map(lambda block: prepare(task, block, trial_by_trial), inputs)
-
-
-def _width(count: int, size: int, batching: Batching) -> int:
-    fitting = batching.at_once * batch_factor() // (size + batching.overhead)
-    return math.ceil(count / math.ceil(count / max(1, fitting)))
+    share = task.batching.share(jax.tree.leaves(inputs)[0].shape[-1])
+    return map_steps(lambda x: prepare(task, x, trial_by_trial), inputs, batch_on_gpu(share))
 
 
 def whole_steps(count: int, size: int, batching: Batching) -> int:
-    """A count of blocks, rounded up so that `map_blocks` has no remainder to compile."""
-    width = _width(count, size, batching)
+    """A count of blocks that a CPU core takes in even steps. It is the same on every device."""
+    width = even_width(count, max(1, int(1 / batching.share(size))))
     return width * math.ceil(count / width)
 
 
 def map_blocks(function: Callable, blocks: PyTree, size: int, batching: Batching) -> PyTree:
     """`vmap` over blocks, in steps small enough to bound the memory."""
-    count = len(jax.tree.leaves(blocks)[0])
-    width = _width(count, size, batching)
-    if width == count:
-        return jax.vmap(function)(blocks)
-    return jax.lax.map(function, blocks, batch_size=width if width > 1 else None)
+    return map_steps(function, blocks, blocks_at_once(batching.share(size)))

@@ -4,41 +4,34 @@ import copy
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import KEY, Coefficients, Coordinates, Estimates
 from jaxcode.effects.predictors import Predictors
+from jaxcode.execution.batches import map_draws
 from jaxcode.execution.compiling import MODERATE, compiled
-from jaxcode.execution.threads import across_cores
+from jaxcode.execution.devices import place
 from jaxcode.likelihood import programs
 from jaxcode.likelihood.blocks import Blocks, by_block, pack, total
 from jaxcode.likelihood.grouping import Grouping, choose_grouping
-from jaxcode.likelihood.linked import LinkedTask, log_likelihood
+from jaxcode.likelihood.linked import Inputs, LinkedTask, log_likelihood
 from jaxcode.likelihood.objective import Objective
 from jaxcode.numerics.status import require_solved
-from jaxcode.runtime import single_precision
 from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves
 
 Points = Float[np.ndarray, "unit position"]
 """Each unit's coordinates, padded to one width."""
+Entries = Float[np.ndarray, "block entry"]
+Packed = Shaped[np.ndarray, "block place"]
 ByTrial = Float[np.ndarray, "trial *part"]
 SETS_A_SOLVE, DRAWS_A_MILLISECOND, READS_A_GRID, DRAWS_A_CALL = 20, 50_000, 60, 4
-
-
-class Scores(NamedTuple):
-    """The slopes of trials' log-likelihoods. `information` sums their squares."""
-
-    pointwise: Float[np.ndarray, " trial"]
-    status: Int[np.ndarray, " trial"]
-    by_subject: Float[np.ndarray, "subject position"]
-    information: Float[np.ndarray, "unit position position"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,6 +69,15 @@ class BoundModel:
         """For curves and the like, which need no trials."""
         return LinkedTask(self.task, self.coefficients.effects, self.task.batching)
 
+    @functools.cached_property
+    def _data(self) -> tuple[Inputs, Array]:
+        """The blocks' inputs and responses, which go to the device once."""
+        return place((self.blocks.inputs, self.blocks.response))
+
+    @functools.cached_property
+    def _weights(self) -> Float[Array, "1 block place"]:
+        return place(self.blocks.weights()[None])
+
     @property
     def interpolates(self) -> bool:
         return self._grouping.interpolates
@@ -97,7 +99,9 @@ class BoundModel:
         """The same packing, which must not have merged any trials, for other responses."""
         other, trials = copy.copy(self), dataclasses.replace(self.trials, response=response)
         blocks = self.blocks.with_response(trials)
+        data, weights = (self._data[0], place(blocks.response)), place(blocks.weights()[None])
         vars(other).update(trials=trials, blocks=blocks, linked=self.linked)
+        vars(other).update(_data=data, _weights=weights)
         return other
 
     @property
@@ -110,41 +114,63 @@ class BoundModel:
         drawing = draws * self.blocks.rows.size / DRAWS_A_MILLISECOND
         return compiled(program, calls * self.milliseconds + drawing, (0,))
 
-    def _reader(self, calls: int) -> Callable:
-        """A fit reads each grid for several purposes, which should share one compilation."""
+    def _read(
+        self, what: Callable, entries: Iterable[Entries], milliseconds: float
+    ) -> Iterator[tuple[PyTree, Packed]]:
+        """For each draw of the entries, what is read from the distributions, and the status."""
+        read, data = compiled(programs.read_draws, milliseconds, (0,)), (self.linked, *self._data)
+        share = len(self.blocks.rows) * self.linked.batching.share(self.blocks.size)
+        return map_draws(lambda draws: read(what, draws, *data), entries, share, self.milliseconds)
+
+    def log_likelihoods(
+        self, entries: Iterable[Entries], calls: int
+    ) -> Iterator[tuple[Packed, Packed]]:
+        """They are -inf where a solve failed, and come with the status."""
+        # A fit reads each grid for several purposes, which should share one compilation.
         usual = min(READS_A_GRID * self.milliseconds, MODERATE) * self.linked.batching.lengthy
-        return compiled(programs.read, max(calls * self.milliseconds, usual), (0,))
+        milliseconds = max(calls * self.milliseconds, usual)
+        for values, status in self._read(log_likelihood, entries, milliseconds):
+            values = np.where(status == 0, values, -np.inf) if status.any() else values
+            yield values.astype(float, copy=False), status
 
     # Estimates, as they are reported.
 
-    def _entries(self, estimates: Estimates) -> Float[np.ndarray, "block entry"]:
+    def _entries(self, estimates: Estimates) -> Entries:
         return self.coefficients.by_cell(estimates)[self.blocks.cell]
 
     def pointwise(self, estimates: Estimates, calls: int = 1) -> Float[np.ndarray, " trial"]:
         """Each trial's log-likelihood, which is -inf where a solve failed."""
-        data = (self._entries(estimates), self.blocks.inputs, self.blocks.response)
-        read = self._reader(calls)
-        values, status = jax.device_get(read(log_likelihood, self.linked, *data))
-        return self.blocks.total(np.where(status == 0, values, -np.inf))
+        return next(self.pointwise_by_draw(estimates[None], calls))
+
+    def pointwise_by_draw(
+        self, draws: Estimates, calls: int = 1
+    ) -> Iterator[Float[np.ndarray, " trial"]]:
+        for values, _ in self.log_likelihoods(map(self._entries, draws), calls):
+            yield self.blocks.total(values)
 
     def predictions(self, draws: Estimates) -> Iterator[tuple[ByTrial, ByTrial]]:
         """For each draw, the trials' mean responses and log-likelihoods."""
-        data = jax.device_put((self.blocks.inputs, self.blocks.response))
-        read, both = self._compiled(programs.read, len(draws)), programs.mean_and_log_likelihood
-        for entries in map(self._entries, draws):
-            (mean, pointwise), status = read(both, self.linked, entries, *data)
+        both, entries = programs.mean_and_log_likelihood, map(self._entries, draws)
+        for (mean, pointwise), status in self._read(both, entries, len(draws) * self.milliseconds):
             require_solved(status)
             yield self.blocks.unpack(mean), self.blocks.total(pointwise)
 
     def pointwise_by_block(self, draws: Estimates) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some trials' numbers at a time, with their log-likelihoods by trial and draw."""
-        blocks, coefficients = self.blocks, self.coefficients
-        block_of_trial, place = np.divmod(blocks.place, blocks.size)
-        for block, rows in pd.Series(place[0]).groupby(block_of_trial[0]).indices.items():
-            entries = coefficients.by_cell(draws, cell=int(blocks.cell[block]))
-            data = jax.tree.map(lambda x, block=block: x[block], (blocks.inputs, blocks.response))
-            values = np.asarray(compiled(programs.pointwise_by_draw)(self.linked, entries, *data))
-            yield rows, total(values.T[place[:, rows]], blocks.count[:, rows])
+        """Each block's trials' numbers, with their log-likelihoods by trial and draw."""
+        blocks = self.blocks
+        block_of_trial, places = np.divmod(blocks.place, blocks.size)
+        rows_of = pd.Series(places[0]).groupby(block_of_trial[0]).indices
+        share = len(draws) * self.linked.batching.share(blocks.size)
+        data = (self.linked, *self._data)
+
+        def wanted(block: int) -> tuple[int, Float[np.ndarray, "draw entry"]]:
+            return block, self.coefficients.by_cell(draws, cell=int(blocks.cell[block]))
+
+        program = compiled(programs.pointwise_by_draw)
+        milliseconds = len(draws) * self.linked.batching.milliseconds(blocks.size)
+        tables = map_draws(lambda x: program(*x, *data), map(wanted, rows_of), share, milliseconds)
+        for rows, values in zip(rows_of.values(), tables, strict=True):
+            yield rows, total(values.T[places[:, rows]], blocks.count[:, rows])
 
     def simulations(self, draws: Estimates, count: int, seed: int) -> Iterator[ByTrial]:
         """`count` sets of responses, from each draw in turn."""
@@ -155,7 +181,7 @@ class BoundModel:
             return
         apart = self.with_task(self.task, merge=False) if self.merge else self
         blocks, together = apart.blocks, min(count, SETS_A_SOLVE) if len(draws) == 1 else 1
-        inputs = jax.device_put(blocks.inputs)
+        inputs = apart._data[0]
         sample = apart._compiled(programs.sample, count // min(together, 4), count)
         for first in range(0, count, together):
             entries = apart._entries(draws[first % len(draws)])
@@ -239,8 +265,8 @@ class BoundModel:
         points[self.coefficients.column("unit"), self.coefficients.column("position")] = coordinates
         return points
 
-    def padded(self, points: Float[np.ndarray, "unit size"]) -> Points:
-        return np.pad(points, ((0, 0), (0, self.width - points.shape[1])))
+    def padded(self, points: Float[np.ndarray, "*draw unit size"]) -> Points:
+        return np.pad(points, [(0, 0)] * (points.ndim - 1) + [(0, self.width - points.shape[-1])])
 
     def estimates(self, points: Points) -> Estimates:
         return self.coefficients.estimates(self.gather(points))
@@ -273,67 +299,30 @@ class BoundModel:
         )
         return first, end - first
 
-    def objectives(
-        self, units: Int[np.ndarray, " job"], weights: Sequence[np.ndarray], count: int
-    ) -> Objective:
-        """One for each job, stacked, and padded with weightless repeats up to `count` blocks."""
-        first, counts = self.blocks_of(units[:, None])
-        rows, real = first + np.minimum(np.arange(count), counts - 1), np.arange(count) < counts
-        shared = (self.blocks.inputs, self.blocks.response, self.position, self.prior_share)
-        inputs, response, position, prior_share = jax.tree.map(lambda x: x[rows], shared)
-        weight = np.stack([each[own] for each, own in zip(weights, rows, strict=True)])
-        real = real[..., None]
-        tilt = (np.zeros(self.reach.shape) if self.tilt is None else self.tilt)[units]
-        parts: PyTree = (weight * real, position, prior_share * real, self.reach[units], tilt)
-        return Objective(inputs, response, *parts)
+    @functools.cached_property
+    def affects(self) -> Bool[np.ndarray, "block position"]:
+        block, entry = np.nonzero(self.coefficients.index[self.blocks.cell] >= 0)
+        affects = np.zeros((len(self.position), self.width), bool)
+        affects[block, self.position[block, entry]] = True
+        return affects
+
+    def objective(self, weights: Float[np.ndarray, "weighting block place"] | None) -> Objective:
+        """Of all the units, for fits to select from. By default every trial counts."""
+        tilt = np.zeros(self.reach.shape) if self.tilt is None else self.tilt
+        parts: PyTree = (self.position, self.prior_share, self.reach, tilt)
+        return Objective(*self._data, self._weights if weights is None else place(weights), *parts)
 
     def joint_objective(self) -> Objective:
         """All the units' likelihoods, as one function of their coordinates laid end to end."""
         position = self.unit_of_block[:, None] * self.coefficients.sizes.max() + self.position
-        blocks = self.blocks
-        data = (blocks.inputs, blocks.response, blocks.weights(), position.astype(np.int32))
-        return Objective(*jax.device_put((*data, None, np.full(1, np.inf), np.zeros(1))))
-
-    def scores(self, points: Points, calls: int = 1, one_sided: bool = False) -> Scores:
-        """By differences, which need no program of their own. `calls` is how often."""
-        blocks, unit, weights = self.blocks, self.unit_of_block, self.blocks.weights()
-        moving, data = self.linked.moving, jax.device_put((blocks.inputs, blocks.response))
-        here = points[unit[:, None], self.position]
-        # The step is long enough for rounding and an adaptive solver's error not to show.
-        step = 5e-3 if single_precision() else 1e-4
-        ahead, sides = step * np.eye(here.shape[1])[moving], 1 if one_sided else 2
-        moves = np.vstack([0 * here[0], ahead, -ahead])
-        moved = np.asarray(compiled(programs.estimates_at, 0)(self.linked, here + moves[:, None]))
-        read = self._reader(calls * (1 + sides * len(moving)))
-
-        def at(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, status = map(np.asarray, read(log_likelihood, self.linked, entries, *data))
-            return np.where(status == 0, values, -np.inf).astype(float), status
-
-        (pointwise, status), position = at(moved[0]), self.position[:, moving]
-
-        def sides_of(entry: int) -> tuple[np.ndarray, np.ndarray]:
-            up, down = moved[1 + entry], moved[1 + len(moving) + entry]
-            return at(up)[0], pointwise if one_sided else at(down)[0]
-
-        scores = np.zeros((*weights.shape, len(moving)))
-        share = across_cores if self.milliseconds > 0.5 else map
-        with np.errstate(invalid="ignore"):
-            for entry, (up, down) in enumerate(share(sides_of, range(len(moving)))):
-                rise = up - down
-                scores[..., entry] = np.where(weights > 0, rise / (sides * step), 0)
-            information = np.zeros((*points.shape, self.width))
-            pairs = (unit[:, None, None], position[:, :, None], position[:, None])
-            np.add.at(information, pairs, (scores * weights[..., None]).mT @ scores)
-            by_subject = np.zeros((len(self.trials.subjects), self.width))
-            rows = (self.trials.subject_index[:, None], position[blocks.place[0] // blocks.size])
-            np.add.at(by_subject, rows, blocks.total(scores))
-        return Scores(blocks.total(pointwise), blocks.unpack(status), by_subject, information)
-
-    def slopes(self, points: Points) -> Points:
-        """Of each unit's log-likelihood, roughly. The difference of two grids' is accurate."""
-        by_subject = self.scores(points, 3, one_sided=True).by_subject
-        return by_subject if self.per_subject else by_subject.sum(0, keepdims=True)
+        rest = (
+            self.blocks.weights(),
+            position.astype(np.int32),
+            None,
+            np.full(1, np.inf),
+            np.zeros(1),
+        )
+        return Objective(*self._data, *place(rest))
 
     def curve_slopes(
         self, cell: int, points: Points
@@ -357,9 +346,7 @@ class BoundModel:
         coefficients = self.coefficients
         probe = 0.3 * np.random.default_rng(0).standard_normal(len(coefficients))
         digest = hashlib.sha256(coefficients.table[KEY].to_csv().encode())
-        log_prior = self.linked_alone.constrain(
-            jax.device_put(coefficients.by_cell(probe, 0.0, 0))
-        )[1]
+        log_prior = self.linked_alone.constrain(place(coefficients.by_cell(probe, 0.0, 0)))[1]
         for values in (
             self.pointwise(coefficients.estimates(probe)),
             log_prior,

@@ -1,16 +1,14 @@
 """The one rule for grids: double until doubling again changes nothing that matters."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from jaxcode.errors import InputError
 
 MOST_REFINEMENTS = 4
 COARSE_GRID = "The log-likelihood still moves when the finest allowed grid is doubled."
-Gridded = TypeVar("Gridded")
 
 
-def refine(
+def refine[Gridded](
     start: Gridded,
     finer: Callable[[Gridded], Gridded | None],
     agree: Callable[[Gridded, Gridded], bool],
@@ -29,7 +27,7 @@ def refine(
     return start, True
 
 
-def require_settled(
+def require_settled[Gridded](
     start: Gridded,
     finer: Callable[[Gridded], Gridded | None],
     agree: Callable[[Gridded, Gridded], bool],

@@ -1,7 +1,7 @@
 """A task as a function of its entries, on one block of trials."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,7 +17,6 @@ from jaxcode.tasks.task import AbstractTask, Batching, Curves, Responses
 Entries = Float[Array, " entry"]
 Designs = Sequence[Float[Array | np.ndarray, "*trial column"]]
 """For each effect, a row that a block's trials share, or one for each trial."""
-Read = TypeVar("Read")
 
 
 class Inputs(NamedTuple):
@@ -68,7 +67,7 @@ class LinkedTask(eqx.Module):
             LinkedEffect(number, targets, predictor.design.is_level, predictor.design.scaling)
             for number, targets, predictor, _ in effects
         ]
-        self.task, self.effects = place((task, tuple(linked)), batched=False)
+        self.task, self.effects = place((task, tuple(linked)))
         # A parameter that formulas replace whole needs no derivative of its plain value.
         left = [np.array(p.free) for p in parameters_of(task)]
         for effect in effects:
@@ -126,7 +125,7 @@ class LinkedTask(eqx.Module):
     def curves(self, estimates: Entries, designs: Designs) -> Curves:
         return self.at(estimates, designs).curves()
 
-    def apply(
+    def apply[Read](
         self,
         function: Callable[[AbstractTask, PyTree, Array], Read],
         estimates: Entries,
@@ -147,7 +146,7 @@ class LinkedTask(eqx.Module):
         axes = Inputs(0, designs, inputs.history and (None, 0))
         return jax.tree.map(lambda x: x[:, 0], jax.vmap(applied, (axes, 0))(inputs, given[:, None]))
 
-    def read(
+    def read[Read](
         self,
         read: Callable[[Responses, Array], Read],
         estimates: Entries,

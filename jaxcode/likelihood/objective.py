@@ -1,19 +1,28 @@
 """The weighted sum of log-likelihoods and log priors, with its gradient."""
 
-from typing import TypeVar
+import dataclasses
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxcode.likelihood.blocks import map_blocks
 from jaxcode.likelihood.linked import Inputs, LinkedTask
 
 PULL = 0.5
 Point = Float[Array, " position"]
-Numbers = TypeVar("Numbers", Array, np.ndarray)
+
+
+class Selection(NamedTuple):
+    """One fit's unit, the weighting of its trials, and its `blocks` from the `first`."""
+
+    unit: Int[np.ndarray, "*job"]
+    weighting: Int[np.ndarray, "*job"]
+    first: Int[np.ndarray, "*job"]
+    blocks: Int[np.ndarray, "*job"]
 
 
 class Objective(eqx.Module):
@@ -21,15 +30,37 @@ class Objective(eqx.Module):
 
     A coefficient's log prior is shared out among the entries that use it, by `prior_share`. With
     None the priors are left out of the program, which they would lengthen by a fifth.
+
+    To `select` fits from, it holds the blocks of all the units, and has a leading axis of
+    weightings or of units where one is marked.
     """
 
     inputs: Inputs
     response: Float[Array, "block place *part"]
-    weights: Float[Array, "block place"]
+    weights: Float[Array, "*weighting block place"]
     position: Int[Array, "block entry"]
     prior_share: Float[Array, "block entry"] | None
-    reach: Float[Array, "#position"]
-    tilt: Float[Array, "#position"]
+    reach: Float[Array, "*unit #position"]
+    tilt: Float[Array, "*unit #position"]
+
+    def split(self) -> tuple[dict[str, PyTree], Self]:
+        """What all fits have in common, and the rest. One unit's fits need no copies of it."""
+        names = ("inputs", "response", "position") if len(self.reach) == 1 else ()
+        common = {name: getattr(self, name) for name in names}
+        return common, self.joined(dict.fromkeys(names))
+
+    def joined(self, common: dict[str, PyTree]) -> Self:
+        return dataclasses.replace(self, **common)
+
+    def select(self, job: Selection, count: int) -> "Objective":
+        """Padded with weightless repeats up to `count` blocks."""
+        block = jnp.arange(count)
+        rows, real = job.first + jnp.minimum(block, job.blocks - 1), (block < job.blocks)[:, None]
+        by_block = (self.inputs, self.response, self.position, self.prior_share)
+        inputs, response, position, prior_share = jax.tree.map(lambda x: x[rows], by_block)
+        weights, by_unit = self.weights[job.weighting, rows] * real, (self.reach, self.tilt)
+        own = (x[job.unit] for x in by_unit)
+        return Objective(inputs, response, weights, position, prior_share * real, *own)
 
     def _blocks(self, point: Point) -> tuple:
         return point[self.position], self.inputs, self.response, self.weights, self.prior_share
@@ -73,7 +104,7 @@ def block_loss(
     return -log_likelihood - prior, log_likelihood
 
 
-def leash(point: Numbers, reach: Numbers) -> tuple[Numbers, Numbers]:
+def leash[Numbers: (Array, np.ndarray)](point: Numbers, reach: Numbers) -> tuple[Numbers, Numbers]:
     """A cost on coordinates beyond their reach, and its slope.
 
     Where the likelihood has gone flat, nothing else would stop a fit before its numbers overflow.

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jaxcode.execution.batches import batch_on_gpu, map_steps
 from jaxcode.likelihood.blocks import map_blocks, prepare
 from jaxcode.likelihood.linked import Designs, Inputs, LinkedTask, log_likelihood
-from jaxcode.tasks.task import AbstractTask, Curves, Responses
+from jaxcode.tasks.task import CURVE_POINTS, AbstractTask, Curves, Responses
 
 ByBlock = Float[Array, "block entry"]
 Packed = Float[Array, "block place ..."]
@@ -35,10 +36,35 @@ def read(
     )
 
 
+def read_draws(
+    what: Callable[[Responses, Array], PyTree],
+    estimates: Float[Array, "draw block entry"],
+    task: LinkedTask,
+    inputs: Inputs,
+    response: Packed,
+) -> tuple[PyTree, Array]:
+    most = batch_on_gpu(len(response) * task.batching.share(response.shape[1]))
+    return map_steps(lambda each: read(what, task, each, inputs, response), estimates, most)
+
+
 def pointwise_by_draw(
-    task: LinkedTask, estimates: Float[Array, "draw entry"], inputs: Inputs, response: Array
-) -> Float[Array, "draw place"]:
-    return jax.lax.map(lambda each: task.pointwise(each, inputs, response)[0], estimates)
+    blocks: Int[Array, " chosen"],
+    estimates: Float[Array, "chosen draw entry"],
+    task: LinkedTask,
+    inputs: Inputs,
+    response: Packed,
+) -> Float[Array, "chosen draw place"]:
+    share = task.batching.share(response.shape[1])
+
+    def in_block(block: tuple[Array, Array]) -> Array:
+        data = jax.tree.map(lambda x: x[block[0]], (inputs, response))
+        return map_steps(lambda x: task.pointwise(x, *data)[0], block[1], batch_on_gpu(share))
+
+    return map_steps(in_block, (blocks, estimates), batch_on_gpu(estimates.shape[1] * share))
+
+
+def _each(function: Callable, items: PyTree, task: LinkedTask, size: int) -> PyTree:
+    return map_steps(function, items, batch_on_gpu(task.batching.share(size)))
 
 
 def sample(
@@ -83,7 +109,7 @@ def input_slopes(task: LinkedTask, blocks: tuple) -> tuple[dict[str, Packed], Pa
         first = means.reshape(len(means), -1)[:, 0]
         return first.sum(), first
 
-    return jax.lax.map(lambda block: jax.grad(total, has_aux=True)(*block), blocks)
+    return _each(lambda x: jax.grad(total, has_aux=True)(*x), blocks, task, blocks[-1].shape[1])
 
 
 def latents(
@@ -100,7 +126,7 @@ def latents(
     if task.trial_by_trial:
         alone = {name: jnp.moveaxis(x, -1, 1)[..., None] for name, x in inputs.features.items()}
         inputs = inputs._replace(features=alone)
-    return jax.lax.map(lambda block: task.apply(by_trial, *block), (estimates, inputs, rows))
+    return _each(lambda x: task.apply(by_trial, *x), (estimates, inputs, rows), task, rows.shape[1])
 
 
 def first_means(
@@ -108,12 +134,14 @@ def first_means(
 ) -> Float[Array, "draw trial"]:
     """Of a response with several parts, the first's."""
     features = task.task.prepare(inputs)
-    means = jax.lax.map(lambda each: task.at(each, designs).respond(features)[0].mean, estimates)
+    means = _each(
+        lambda x: task.at(x, designs).respond(features)[0].mean, estimates, task, CURVE_POINTS
+    )
     return means.reshape(*means.shape[:2], -1)[..., 0]
 
 
 def curves(task: LinkedTask, estimates: Float[Array, "draw entry"], designs: Designs) -> Curves:
-    return jax.lax.map(lambda each: task.curves(each, designs), estimates)
+    return _each(lambda x: task.curves(x, designs), estimates, task, 4 * CURVE_POINTS)
 
 
 def curve_slopes(task: LinkedTask, coordinates: Array, designs: Designs) -> tuple[Curves, Curves]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
+from jaxcode.execution.devices import place
 from jaxcode.likelihood import programs
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.linked import Designs, LinkedTask
@@ -27,7 +28,7 @@ class Traced(eqx.Module):
     def __init__(self, bound: BoundModel, with_trials: bool):
         coefficients, blocks = bound.coefficients, bound.blocks if with_trials else None
         self.task = bound.linked if with_trials else bound.linked_alone
-        self.index, self.base, self.designs, self.blocks = jax.device_put(
+        self.index, self.base, self.designs, self.blocks = place(
             (
                 coefficients.index,
                 coefficients.base,

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float
 
+from jaxcode.execution.devices import on_cpu
 from jaxcode.numerics.polynomials import power_series
 
 Parts = Float[Array, "... part"]
@@ -27,6 +28,8 @@ def above_zero(x: Float[Array, "..."]) -> Float[Array, "..."]:
 @jax.custom_jvp
 def fast_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """log x for positive, finite, normal x; elsewhere a value that is not finite."""
+    if not on_cpu():
+        return jnp.log(x)
     info = jnp.finfo(x.dtype)
     integer = jnp.dtype(f"int{info.bits}")
     bits = jax.lax.bitcast_convert_type(x, integer)
@@ -47,8 +50,8 @@ fast_log.defjvps(lambda tangent, _, x: tangent / x)
 
 @jax.custom_jvp
 def inverse_sqrt(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    """XLA turns a division by a root into its own `rsqrt`, which is three times as slow."""
-    return jnp.sqrt(1 / x)
+    """XLA turns a division by a root into `rsqrt`, which on a CPU is three times as slow."""
+    return jnp.sqrt(1 / x) if on_cpu() else jax.lax.rsqrt(x)
 
 
 inverse_sqrt.defjvps(lambda tangent, value, _: -0.5 * value**3 * tangent)

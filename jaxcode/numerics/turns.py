@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxcode.execution.devices import on_cpu
 from jaxcode.numerics.polynomials import power_series
 
 TURN = 2 * math.pi
@@ -19,6 +20,8 @@ TERMS = 9
 @jax.custom_jvp
 def cosine_and_sine(turns: Values) -> tuple[Values, Values]:
     quarter = (turns - jnp.round(turns)) * (TURN / 4)
+    if not on_cpu():
+        return jnp.cos(4 * quarter), jnp.sin(4 * quarter)
     x, y = (
         power_series([1 / math.factorial(2 * k + odd) for k in range(TERMS)], -(quarter**2))
         for odd in (0, 1)

@@ -3,7 +3,7 @@
 import functools
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,6 @@ from jaxcode.data.table import reading_order
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_PANELS, MOST_NAMED = 16, 12
-Drawing = TypeVar("Drawing", bound=Callable)
 STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -32,7 +31,7 @@ TEXT_STAYS_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
 """A label such as '$x_$' is the user's text, not a formula."""
 
 
-def styled(draw: Drawing) -> Drawing:
+def styled[Drawing: Callable](draw: Drawing) -> Drawing:
     """Draw in jaxcode's style wherever the user has set none, and change no setting for good."""
 
     @functools.wraps(draw)

@@ -14,10 +14,17 @@ DEEPEST = 9
 """The greatest depth of a NUTS tree."""
 MOST_R_HAT, LEAST_ESS, LEAST_E_BFMI = 1.01, 400, 0.3
 MOST_REJECTED = 0.5
+SUPERCHAINS, MANY_CHAINS = 8, 32
 Statistics = Mapping[str, Float[np.ndarray, "chain draw"]]
 
 
+def count_superchains(chains: int) -> int:
+    """Many chains form a few equal groups, each from one start (Margossian et al. 2024)."""
+    return SUPERCHAINS if chains >= MANY_CHAINS and chains % SUPERCHAINS == 0 else chains
+
+
 def mixing(draws: Float[np.ndarray, "chain draw quantity"]) -> pd.DataFrame:
+    """Short chains differ by chance, so R-hat is nested: it compares any superchains instead."""
     # Importing this takes most of a second, which a fit need not spend.
     from arviz_stats.base.array import array_stats
 
@@ -29,7 +36,11 @@ def mixing(draws: Float[np.ndarray, "chain draw quantity"]) -> pd.DataFrame:
     )
     axes: Any = {"chain_axis": 0, "draw_axis": 1}
     with np.errstate(all="ignore"):
-        r_hat = array_stats.rhat(halves, **axes)
+        if (count := count_superchains(len(draws))) < len(draws):
+            groups = np.arange(count).repeat(len(draws) // count)
+            r_hat = array_stats.rhat_nested(draws, groups, **axes)
+        else:
+            r_hat = array_stats.rhat(halves, **axes)
         bulk = array_stats.ess(draws, **axes)
         tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
     # A chain that never moved has none of them.

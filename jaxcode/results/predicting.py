@@ -10,6 +10,7 @@ from jaxcode.data.trials import Trials, require_trials
 from jaxcode.effects.coefficients import Estimates
 from jaxcode.effects.predictors import By, Formulas, predictors_for
 from jaxcode.errors import InputError
+from jaxcode.execution.devices import device_for
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, as_model
@@ -113,7 +114,8 @@ def predict(
 
     columns = [f"predicted_{name}" for name in layout.responses] if layout.parts else ["predicted"]
     columns += ["predicted_rt"] * bool(layout.rt)
-    table = pd.DataFrame(bound.task.average(means()), columns=columns)
+    with device_for(len(estimates) * bound.milliseconds):
+        table = pd.DataFrame(bound.task.average(means()), columns=columns)
     return table.assign(log_likelihood=total - np.log(len(estimates)))
 
 

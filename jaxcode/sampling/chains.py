@@ -9,13 +9,16 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpyro.infer.hmc_util import dual_averaging
 
+from jaxcode.execution.batches import batch_on_gpu, map_devices
 from jaxcode.execution.compiling import compiled
-from jaxcode.execution.devices import map_batch, place
+from jaxcode.execution.devices import device_for, place
 from jaxcode.sampling.approximation import Approximation
 from jaxcode.sampling.hierarchy import Hierarchy, Position
 from jaxcode.sampling.moves import Draw, jump, nuts
 
 STRETCH = 125
+EVALUATIONS_A_CHAIN = 50_000
+"""Roughly, with a gradient counting as three."""
 LONGEST_STEP = 0.9
 """On a normal posterior every step is accepted, even one that goes all the way round."""
 
@@ -80,15 +83,16 @@ def advance(
     target: Target, geometry: Geometry, plan: Plan, starts: np.ndarray, chains: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Each chain's draws and statistics, and the step size that it arrived at."""
-    # JAX 0.10 fails to compile a triangular solve here when no subject varies.
     geometry = geometry._replace(root=np.stack([geometry.root, np.linalg.inv(geometry.root)]))
-    shared, batch = place((target, geometry, plan), False), place((starts, chains), True)
-    draws, step_size = jax.device_get(compiled(_advance)(shared, batch))
+    with device_for(len(chains) * EVALUATIONS_A_CHAIN * target.hierarchy.milliseconds):
+        shared, batch = place((target, geometry, plan)), place((starts, chains), batched=True)
+        draws, step_size = compiled(_advance)(shared, batch)
+    draws, step_size = jax.device_get((draws, step_size))
     return {k: x[:, : plan.iterations] for k, x in draws.items()} | {"step_size": step_size}
 
 
 def _advance(shared: PyTree, batch: PyTree) -> PyTree:
-    return map_batch(_chain, shared, batch)
+    return map_devices(_chain, shared, batch, batch_on_gpu(shared[0].hierarchy.share))
 
 
 def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> PyTree:
@@ -102,16 +106,27 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
         return followed.potential(position, approximation)
 
     # One loop makes both moves, so that each part is compiled once. Turn 0 only scores the start.
+    # In a random order the two moves are reversible together, so one correction serves. NUTS has
+    # the middle one of three turns, so that chains side by side all take it at once.
     def take(turn: Array, carry: tuple) -> tuple:
         last, begun, excess, step_size, tuning, kept = carry
-        iteration, ends = (turn - 1) // 2, turn % 2 == 0
-        first, second = jax.random.split(jax.random.fold_in(key, turn))
-        # In a random order the two moves are reversible together, so one correction serves.
-        is_nuts = (turn > 0) & (ends == nuts_last[iteration])
+        iteration, slot = jnp.divmod(turn - 1, 3)
+        is_nuts, ends, jumps_first = slot == 1, slot == 2, nuts_last[iteration]
+        move = 2 * iteration + 1 + (ends | (is_nuts & jumps_first))
+        first, second = jax.random.split(jax.random.fold_in(key, move))
+
+        def jump_or_wait() -> Draw:
+            count = plan.jumps * (turn > 0)
+            return jax.lax.cond(
+                (turn == 0) | (ends != jumps_first),
+                lambda: jump(followed, approximation, archive, last, count, first),
+                lambda: last,
+            )
+
         proposal = jax.lax.cond(
             is_nuts,
             lambda: nuts(potential, centre, roots, last, step_size, plan.shallow, first),
-            lambda: jump(followed, approximation, archive, last, plan.jumps * (turn > 0), first),
+            jump_or_wait,
         )
         proposal, excess = jax.lax.cond(
             ends,
@@ -133,6 +148,6 @@ def _chain(shared: tuple[Target, Geometry, Plan], job: tuple[Array, Array]) -> P
     empty = jax.tree.map(lambda x: jnp.zeros((STRETCH, *x.shape), x.dtype), blank)
     tuning = begin_tuning(jnp.log(plan.step_size))
     carry = (blank, start, real - jnp.inf, plan.step_size, tuning, empty)
-    *_, tuning, kept = jax.lax.fori_loop(0, 2 * plan.iterations + 1, take, carry)
+    *_, tuning, kept = jax.lax.fori_loop(0, 3 * plan.iterations + 1, take, carry)
     settled = jnp.exp(tuning[1]).clip(max=LONGEST_STEP)
     return kept._asdict(), jnp.where(tuned, settled, plan.step_size)

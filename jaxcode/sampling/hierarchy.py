@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -13,6 +12,7 @@ from numpyro.infer.util import potential_energy
 
 from jaxcode.effects.coefficients import rows_in
 from jaxcode.effects.population import Loadings, Population, Scales
+from jaxcode.execution.devices import inside_users_program, place
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.linked import LinkedTask
 from jaxcode.likelihood.objective import Objective
@@ -74,11 +74,11 @@ class Hierarchy(eqx.Module):
             sites.append(Site(label, number, element, bool(is_level), tuple(rows.index.tolist())))
         self.sites, self.correlated = tuple(sites), tuple(population.correlated)
         rows = subjects.scatter(rows_in(group, subjects.coefficients.table))
-        self.group_row = jnp.int32(rows[:, : subjects.coefficients.sizes.max()])
+        self.group_row = place(rows[:, : subjects.coefficients.sizes.max()].astype(np.int32))
         loadings = population.stacked(subjects.coefficients)
         active = np.diagonal(loadings.factor, axis1=1, axis2=2) > 0
         offset = (np.cumsum(active) - 1).clip(0).reshape(active.shape)
-        self.loadings, self.active, self.offset = jax.device_put((loadings, active, offset))
+        self.loadings, self.active, self.offset = place((loadings, active, offset))
         self.n_spreads, self.n_offsets = population.n_spreads, int(active.sum())
         self.spread_prior = Ordered(dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior)
         self.task, self.objective = subjects.linked, subjects.joint_objective()
@@ -97,6 +97,17 @@ class Hierarchy(eqx.Module):
     def n_hyper(self) -> int:
         """The length of a position without its offsets."""
         return sum(self._sizes)
+
+    @property
+    def share(self) -> float:
+        """Of the room that a CPU core has, for the likelihood of all the trials."""
+        blocks, size = self.objective.weights.shape
+        return blocks * self.task.batching.share(size)
+
+    @property
+    def milliseconds(self) -> float:
+        blocks, size = self.objective.weights.shape
+        return blocks * self.task.batching.milliseconds(size)
 
     @property
     def flat(self) -> Approximation:
@@ -207,11 +218,13 @@ def _vector(name: str, prior: dist.Distribution, size: int) -> Array:
 
 
 @eqx.filter_custom_jvp
+@inside_users_program()
 def _log_likelihood(point: Array, task: LinkedTask, objective: Objective) -> Array:
     return objective.log_likelihoods(task, point).sum()
 
 
 @_log_likelihood.def_jvp
+@inside_users_program()
 def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     point, task, objective = primals
     loss, gradient, _ = objective.value_and_grad(task, point)

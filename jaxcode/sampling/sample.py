@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from jaxcode.effects.predictors import By, Formulas, predictors_for
 from jaxcode.errors import InputError
 from jaxcode.execution.checkpoints import Arrays, Checkpoints, Client
 from jaxcode.execution.compiling import compiled
+from jaxcode.execution.devices import device_for, devices, on_cpu
 from jaxcode.fitting.fitter import Fitter, Solution
 from jaxcode.likelihood.grids import COARSE_GRID
 from jaxcode.models.model import Model, as_model, describe_prior
@@ -23,13 +25,21 @@ from jaxcode.parameters import parameters_of
 from jaxcode.progress import track, working
 from jaxcode.results.diagnostics import mixing, well_mixed
 from jaxcode.results.posterior import Posterior
-from jaxcode.sampling.chains import STRETCH
+from jaxcode.sampling.chains import EVALUATIONS_A_CHAIN, STRETCH
 from jaxcode.sampling.hierarchy import Hierarchy
 from jaxcode.sampling.sampler import GRID_ERROR, Sampler, agree_over
 from jaxcode.sampling.summaries import HierarchicalModel, summarise
 from jaxcode.tasks.task import AbstractTask
 
 MOST_VALUES = 200_000_000
+
+
+class _Settings(NamedTuple):
+    chains: int
+    draws: int
+    max_draws: int
+    target_accept: float
+    seed: int
 
 
 @working("Sampling")
@@ -58,7 +68,8 @@ def sample(
         formulas: As in `fit`. They may have terms such as `(1 + x | subject)`.
         shared: Parameters that are the same for all subjects.
         spread_prior: For each sd between subjects. By default Gamma(2, rate 4).
-        chains: The number of chains.
+        chains: Their number. A multiple of 8 from 32 up may be short, and is judged by
+            nested R-hat.
         draws: Of each chain. More are made until the checks pass, and all are kept.
         max_draws: The most draws of each chain.
         target_accept: The acceptance rate that the step size is tuned for.
@@ -76,32 +87,43 @@ def sample(
     """
     if chains < 1 or draws < 10 or not 0 < target_accept < 1:
         raise InputError("Sampling needs a chain, ten draws, and a target_accept between 0 and 1.")
-    model, max_draws = as_model(model, trials), max(draws, max_draws)
+    model = as_model(model, trials)
     fitter = _fitter(model, trials, by, formulas, seed)
     trials.require_one_direction()
-    with working("Finding a start"):
-        mode = fitter.start(model)
-    sampled = _hierarchical(
-        fitter, mode.model.sharing(2) if model.orders else model, shared, spread_prior
-    )
+    settings = _Settings(chains, draws, max(draws, max_draws), target_accept, seed)
+    with device_for(chains * EVALUATIONS_A_CHAIN * model.task.milliseconds(trials)):
+        with working("Finding a start"):
+            mode = fitter.start(model)
+        start = mode.model.sharing(2) if model.orders else model
+        sampled = _hierarchical(fitter, start, shared, spread_prior)
+        posterior = _run(sampled, fitter, mode, settings, Checkpoints(client, resume))
+    return dataclasses.replace(posterior, chosen_orders=list(model.open_orders))
+
+
+def _run(
+    sampled: HierarchicalModel,
+    fitter: Fitter,
+    mode: Solution,
+    settings: _Settings,
+    checkpoints: Checkpoints,
+) -> Posterior:
+    chains, draws, max_draws, target_accept, seed = settings
     size = chains * len(sampled.subjects.coefficients)
     if size * draws > MOST_VALUES:
         raise InputError(f"These draws would hold more than the limit of {MOST_VALUES:,} values.")
     max_draws = min(max_draws, MOST_VALUES // size)
-    checkpoints = Checkpoints(client, resume)
-    settings = (chains, draws, max_draws, target_accept, seed)
     priors = (
         sampled.population.owners,
         describe_prior(sampled.hierarchy.spread_prior.distribution),
     )
     checkpoints.claim(
         "sample",
-        lambda: (sampled.subjects.fingerprint(), priors, settings, jax.local_device_count()),
+        lambda: (sampled.subjects.fingerprint(), priors, settings, len(devices()), on_cpu()),
     )
 
     sampler = Sampler(sampled.hierarchy, sampled.subjects, checkpoints, seed)
     sampler.start(mode.bound.gather(mode.points), chains)
-    sampler.warm_up(target_accept, model.refinements)
+    sampler.warm_up(target_accept, sampled.model.refinements)
     rows, values, mixed, stats = _draw_until_checked(sampler, sampled, draws, max_draws)
 
     subjects, points = sampler.subjects, stats.pop("subjects")
@@ -115,8 +137,7 @@ def sample(
     )
     final = fitter.refine(typical, refit=False)[0]
     sampled = sampled._replace(model=final.model, pooled=sampled.pooled.with_task(final.bound.task))
-    posterior = summarise(sampled, rows, values, mixed, stats, seed, problems)
-    return dataclasses.replace(posterior, chosen_orders=list(model.open_orders))
+    return summarise(sampled, rows, values, mixed, stats, seed, problems)
 
 
 def _draw_until_checked(
@@ -150,7 +171,8 @@ def _draw_until_checked(
         if wanted >= max_draws or well_mixed(mixed * [1.001, 0.8, 0.9]).all():
             return rows, values, mixed, stats
         sampler.plan_jumps(stats)
-        made, wanted = wanted, min(max_draws, wanted + STRETCH * max(1, wanted // (4 * STRETCH)))
+        more = min(wanted, STRETCH * max(1, wanted // (4 * STRETCH)))
+        made, wanted = wanted, min(max_draws, wanted + more)
 
 
 def _hyper(hierarchy: Hierarchy, positions: jax.Array) -> tuple[jax.Array, Scales]:

@@ -8,14 +8,15 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, Float
 
+from jaxcode.execution.batches import batch_on_gpu, chains_a_call, map_draws, map_steps
 from jaxcode.execution.checkpoints import Arrays, Checkpoints
 from jaxcode.execution.compiling import compiled
-from jaxcode.execution.devices import on_cpu
-from jaxcode.execution.threads import across_cores
 from jaxcode.fitting.identifiability import group_information
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.scores import scores_by_draw
 from jaxcode.progress import track
+from jaxcode.results.diagnostics import count_superchains
 from jaxcode.results.posterior import evenly
 from jaxcode.sampling.approximation import Approximation, best_of, fit_approximation
 from jaxcode.sampling.chains import STRETCH, Geometry, Plan, Target, advance
@@ -30,7 +31,7 @@ APPROXIMATED_DRAWS, ARCHIVED_DRAWS = 96, 256
 FEW_JUMPS, FIRST_JUMPS, MOST_JUMPS, JUMPS_A_STEP = 2, 8, 64, 1.5
 SLOW = 0.8
 """A mean squared move, over the variance. Independent draws have 2."""
-MANY_CALLS = 10_000
+MANY_CALLS, CELLS_A_ROOM = 10_000, 32_768
 GRID_ERROR, SURROGATE_ERROR = 0.15, 1.0
 """The most that an error in the log-likelihood may vary over draws, as an sd."""
 Root = Float[np.ndarray, "hyper hyper"]
@@ -70,7 +71,8 @@ class Sampler:
             np.asarray(approximation.curvature), root, group_row, len(precision)
         )
         hyper_root = np.linalg.cholesky(np.linalg.inv(precision))
-        moves = random.standard_normal((chains, len(centre)))
+        moves = random.standard_normal((starts := count_superchains(chains), len(centre)))
+        moves = moves.repeat(chains // starts, axis=0)
         moves[:, : len(precision)] = 1.5 * moves[:, : len(precision)] @ hyper_root.T
         # Where a solve fails no chain can move. The pooled fit itself is known to be solvable.
         flat, archive = hierarchy.flat, np.repeat(points[None], ARCHIVED_DRAWS, axis=0)
@@ -156,8 +158,7 @@ class Sampler:
         plan = Plan(
             iterations, self.step_size, acceptance, self.seed, self.stretches, early, self.jumps
         )
-        count, devices = len(self.positions), jax.local_device_count()
-        together = devices if on_cpu() else -(-count // devices) * devices
+        together = chains_a_call(count := len(self.positions))
         batches = np.resize(np.arange(count), (-(-count // together), together))
         target = Target(self.hierarchy, *map(self.hierarchy.with_model, self.surrogates[:1]))
         if early and target.surrogate:
@@ -175,26 +176,24 @@ class Sampler:
         }
         self.positions, self.stretches = stretch["position"][:, -1], self.stretches + 1
         self.step_size = float(np.median(stretch.pop("step_size")))
-        points = [self._subjects_at(self.geometry.approximation, x) for x in stretch["position"]]
-        return stretch | {"subjects": np.stack(points)}
+        points = self._subjects_at(self.geometry.approximation, np.concatenate(stretch["position"]))
+        return stretch | {"subjects": points.reshape(count, -1, *points.shape[1:])}
 
     def _subjects_at(self, approximation: Approximation, positions: np.ndarray) -> SubjectDraws:
         # Padded to one length, all stretches share a compilation.
-        length = STRETCH * -(-len(positions) // STRETCH)
-        padded = np.resize(positions, (length, positions.shape[1]))
-        program = compiled(_subject_draws, self.hierarchy.n_offsets)
-        parts = program(self.hierarchy, approximation, padded)
-        return np.asarray(parts)[: len(positions)]
+        runs = np.resize(positions, (-(-len(positions) // STRETCH), STRETCH, positions.shape[1]))
+        compiled_draws = compiled(_subject_draws, self.hierarchy.n_offsets)
+        program = functools.partial(compiled_draws, self.hierarchy, approximation)
+        parts = map_draws(program, runs, STRETCH * _share(self.hierarchy), 0)
+        return np.concatenate(list(parts))[: len(positions)]
 
     def _approximate(self, points: SubjectDraws, root: np.ndarray) -> Approximation:
         width, subjects = points.shape[2], [*self.surrogates, self.subjects][0]
-
-        def measured(point: np.ndarray) -> list[np.ndarray]:
-            scores = subjects.scores(subjects.padded(point), MANY_CALLS, one_sided=True)
-            parts = scores.by_subject[:, :width], scores.information[:, :width, :width]
-            return [np.where(np.isfinite(part), part, 0) for part in parts]
-
-        scores, information = map(np.array, zip(*across_cores(measured, points), strict=True))
+        parts = [
+            (each.by_subject[:, :width], each.information[:, :width, :width].copy())
+            for each in scores_by_draw(subjects, subjects.padded(points), MANY_CALLS, True)
+        ]
+        scores, information = (np.where(np.isfinite(x), x, 0) for x in zip(*parts, strict=True))
         return fit_approximation(
             points, scores, information, np.asarray(self.hierarchy.loadings.weights), root
         )
@@ -212,9 +211,8 @@ def updated_root(root: Root, draws: Float[np.ndarray, "draw hyper"]) -> Root:
 
 
 def _log_likelihoods(subjects: BoundModel, draws: SubjectDraws) -> Float[np.ndarray, " draw"]:
-    return np.array(
-        [subjects.pointwise(each, MANY_CALLS).sum() for each in subjects.estimates(draws)]
-    )
+    by_trial = subjects.pointwise_by_draw(subjects.estimates(draws), MANY_CALLS)
+    return np.array([each.sum() for each in by_trial])
 
 
 def agree_over(draws: SubjectDraws, most: float, one: BoundModel, other: BoundModel) -> bool:
@@ -226,15 +224,21 @@ def _root(hierarchy: Hierarchy, position: np.ndarray) -> Float[Array, "subject p
     return jnp.asarray(hierarchy.loadings.root(hierarchy.split(jnp.asarray(position))[1]))
 
 
+def _share(hierarchy: Hierarchy) -> float:
+    """Of a CPU core's room, for one change of coordinates."""
+    return max(1, hierarchy.loadings.weights.size) / CELLS_A_ROOM
+
+
 def _converted(
     hierarchy: Hierarchy, positions: Float[Array, "draw position"], *pair: Approximation
 ) -> tuple[Float[Array, "draw position"], Float[Array, "draw subject"]]:
-    return jax.lax.map(lambda position: hierarchy.converted(position, *pair), positions)
+    most = batch_on_gpu(_share(hierarchy))
+    return map_steps(lambda position: hierarchy.converted(position, *pair), positions, most)
 
 
 def _subject_draws(
-    hierarchy: Hierarchy,
-    approximation: Approximation,
-    positions: Float[np.ndarray, "draw position"],
-) -> Float[Array, "draw subject position"]:
-    return jax.lax.map(lambda position: hierarchy.subjects_at(position, approximation), positions)
+    hierarchy: Hierarchy, approximation: Approximation, runs: Float[Array, "run draw position"]
+) -> Float[Array, "run draw subject position"]:
+    at = functools.partial(hierarchy.subjects_at, approximation=approximation)
+    points = map_steps(at, runs.reshape(-1, runs.shape[2]), batch_on_gpu(_share(hierarchy)))
+    return points.reshape(*runs.shape[:2], *points.shape[1:])

@@ -10,14 +10,14 @@ from jaxtyping import Float
 
 from jaxcode.effects.coefficients import KEY, Estimates
 from jaxcode.effects.population import Population, Scales
+from jaxcode.execution.devices import provenance
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, describe_prior
-from jaxcode.results.diagnostics import Statistics, failures, figures
+from jaxcode.results.diagnostics import Statistics, count_superchains, failures, figures
 from jaxcode.results.posterior import Posterior, evenly
 from jaxcode.results.predicting import predict
 from jaxcode.results.tables import curve_table, with_fixed
 from jaxcode.results.tree import build_tree
-from jaxcode.runtime import provenance
 from jaxcode.sampling.hierarchy import Hierarchy
 
 CURVE_DRAWS = 400
@@ -91,6 +91,7 @@ def summarise(
         checks={
             "spread_prior": describe_prior(sampled.hierarchy.spread_prior.distribution),
             "chains": draws.shape[0],
+            "superchains": count_superchains(len(draws)),
             "draws": draws.shape[1],
             **checks,
         },

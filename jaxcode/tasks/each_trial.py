@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxcode.data.trials import Trials
+from jaxcode.execution.batches import blocks_at_once
 from jaxcode.observers.learning import RUN, Seen
 from jaxcode.tasks.task import Histories, Responses
 
@@ -36,7 +37,7 @@ def seen_in(features: Mapping[str, Array]) -> Seen:
 def map_trials(function: Callable[[PyTree], PyTree], trials: PyTree, together: int) -> PyTree:
     """A few at a time. A gradient computes each few again, and so keeps none of their tables."""
     count = len(jax.tree.leaves(trials)[0])
-    runs = -(-count // together)
+    runs = -(-count // blocks_at_once(1 / together))
     size = -(-count // runs)
 
     def in_runs(x: Array) -> Array:

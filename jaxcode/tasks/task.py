@@ -57,9 +57,13 @@ class Batching(NamedTuple):
     lengthy: bool = False
     """Whether its gradient takes seconds to compile."""
 
+    def share(self, size: int) -> float:
+        """Of `at_once`, for a block of this size."""
+        return (size + self.overhead) / self.at_once
+
     def milliseconds(self, size: int) -> float:
         """Roughly what a block of this size takes."""
-        return self.cost * (size + self.overhead) / self.at_once / 3
+        return self.cost * self.share(size) / 3
 
     @classmethod
     def tabulated(cls, grid: int) -> "Batching":
@@ -138,6 +142,11 @@ class AbstractTask(eqx.Module):
         """With what any diffusion adds."""
         diffusion = diffusion_of(self)
         return self.batching.with_diffusion(diffusion) if diffusion else self.batching
+
+    def milliseconds(self, trials: Trials) -> float:
+        """Roughly what their likelihood takes one CPU core, if they need few tables."""
+        batching = self.whole_batching
+        return batching.milliseconds(len(trials) + len(trials.subjects) * batching.overhead)
 
     def inputs_of(self, trials: Trials) -> Mapping[str, np.ndarray]:
         """The arrays that `prepare` is given, a block of trials at a time."""
