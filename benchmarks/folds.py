@@ -34,10 +34,10 @@ def peer_work(trials, calls):
     for bound, jobs, *_ in calls:
         table, own = bound.coefficients.table, []
         sds = table["name"].str[0].map(PRIOR_SD).to_numpy()
-        for job in jobs:
-            included = bound.blocks.unpack(job.weights) > 0
-            sd = sds[table["unit"] == job.unit]
-            own.append((replay.cells(bound, job.unit, included), sd, job.start[: len(sd)]))
+        for unit, start, fold in zip(*jobs[:3], strict=True):
+            included = bound.blocks.unpack(jobs.weights[fold]) > 0
+            sd = sds[table["unit"] == unit]
+            own.append((replay.cells(bound, unit, included), sd, start[: len(sd)]))
         fits.append(replay.spec(bound) | {"jobs": own})
     return replay.arrays(trials) | {"fits": fits}
 
@@ -58,7 +58,7 @@ def main(folder):
     with replay.recording() as calls:
         cross_validate_all(trials)
     calls = [call for call in calls if call[0].per_subject]
-    ours, work = np.array([o.loss for call in calls for o in call[4]]), peer_work(trials, calls)
+    ours, work = np.concatenate([call[4].loss for call in calls]), peer_work(trials, calls)
     seconds = min(timed(lambda: [solve(*call[:4]) for call in calls])[1] for _ in range(3))
     table(
         f"{len(ours):,} fits, once compiled", "Seconds", "Times jaxcode's", "Optima worse, better"

@@ -47,7 +47,7 @@ def of_gradient(model, trials, by):
 
 def of_turn(model, trials):
     bound = BoundModel(model.task.adapt(trials), trials, per_subject=True, penalised=True)
-    objective = bound.objective(None).select(Selection(*np.array([0, 0, 0, 1])), 1)
+    objective = jax.device_put(bound.objective(None)).select(Selection(*np.array([0, 0, 0, 1])), 1)
     state = begin(np.zeros(bound.width), 1, np.False_, None)
     return kernels(lambda *given: turn(*given, 1e-7, None), bound.linked, objective, state)
 

@@ -25,10 +25,8 @@ def main(folder):
         own = fits.setdefault(
             bound, replay.spec(bound) | {"cells": replay.cells(bound), "starts": []}
         )
-        own["starts"] += [
-            job.start[: bound.coefficients.sizes[0]] for job in jobs if tolerance > 1e-6
-        ]
-        ours[bound] = min([ours.get(bound, np.inf), *(each.loss for each in optima)])
+        own["starts"] += list(jobs.start[:, : bound.coefficients.sizes[0]]) * (tolerance > 1e-6)
+        ours[bound] = min([ours.get(bound, np.inf), *optima.loss])
     work = replay.arrays(trials) | {"fits": list(fits.values()), "cores": count_cores()}
     (folder / "work").write_bytes(pickle.dumps(work))
     print(f"{len(fits)} models and orders, {sum(len(f['starts']) for f in fits.values())} starts")

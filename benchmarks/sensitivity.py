@@ -110,13 +110,13 @@ def recovery():
     spent, ours, theirs = 0, {}, {}
     for problem, jobs, tolerance, _, optima in calls:
         work, spec = replay.arrays(problem.trials), replay.spec(problem)
-        for job, optimum in zip(jobs, optima, strict=True):
-            key = (problem, job.unit)
-            ours[key] = min(ours.get(key, np.inf), optimum.loss)
+        for unit, start, loss in zip(jobs.unit, jobs.start, optima.loss, strict=True):
+            key = (problem, unit)
+            ours[key] = min(ours.get(key, np.inf), loss)
             if tolerance > 1e-6:
-                cells = comparison.cells_of(work, spec, replay.cells(problem, job.unit))
+                cells = comparison.cells_of(work, spec, replay.cells(problem, unit))
                 found, own = timed(
-                    minimize, comparison.objective, job.start[:3], (cells,), "L-BFGS-B", jac=True
+                    minimize, comparison.objective, start[:3], (cells,), "L-BFGS-B", jac=True
                 )
                 spent, theirs[key] = spent + own, min(theirs.get(key, np.inf), found.fun)
     gap = np.array([theirs[key] - ours[key] for key in ours])

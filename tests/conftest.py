@@ -8,10 +8,6 @@ from helpers import small_experiment
 import jaxcode as jc
 from jaxcode.wording import in_shell
 
-# The tests spend their time compiling, which this older code generator does twice as fast.
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
-
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):

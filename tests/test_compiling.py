@@ -8,7 +8,7 @@ from helpers import Line, line_trials
 
 import jaxcode as jc
 from jaxcode.execution import tracing
-from jaxcode.fitting import jobs
+from jaxcode.fitting.lanes import Lanes
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.tasks.comparison import Comparison
 
@@ -67,13 +67,13 @@ def test_slightly_different_data_need_the_same_programs():
 @pytest.mark.parametrize("precision, far", [(60, False), (300, True)])
 def test_a_fine_grids_optimum_is_reached_from_a_coarse_one(precision, far, monkeypatch):
     model, trials = estimation(400, precision=precision)
-    model, grids, minimise = model.fix(p=1, lapse=0.01).rebuild(grid=32), set(), jobs.minimise
+    model, grids, minimise = model.fix(p=1, lapse=0.01).rebuild(grid=32), set(), Lanes.minimise
 
-    def watched(task, *rest):
-        grids.add(task.task.observer.encoding.grid)
-        return minimise(task, *rest)
+    def watched(lanes, *rest):
+        grids.add(lanes.task.task.observer.encoding.grid)
+        return minimise(lanes, *rest)
 
-    monkeypatch.setattr(jobs, "minimise", watched)
+    monkeypatch.setattr(Lanes, "minimise", watched)
     fit = jc.fit(model, trials, priors=True)
     assert fit.converged and fit.model.refinements
     assert grids == {32, fit.task.observer.encoding.grid if far else 32}

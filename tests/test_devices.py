@@ -12,7 +12,8 @@ from distributed import Client, LocalCluster
 from helpers import Line, estimation_trials, line_trials
 
 import jaxcode as jc
-from jaxcode.fitting import optimise
+from jaxcode.execution import compiling
+from jaxcode.fitting import lanes
 from jaxcode.sampling import chains
 
 TESTS = str(Path(__file__).parent)
@@ -89,9 +90,9 @@ def test_a_killed_worker_loses_nothing(client, tmp_path):
     )
 
 
-def watch(monkeypatch, module):
-    """For each call of a module's loop, the number of programs that it has had compiled."""
-    sizes, compiled = [], module.compiled
+def watch(monkeypatch, loop):
+    """For each call of a loop, the number of programs that it has had compiled."""
+    sizes, jitted = [], compiling.jitted
     jax.clear_caches()
 
     def watched(function, *options):
@@ -101,23 +102,23 @@ def watch(monkeypatch, module):
             sizes.append(program._cache_size())
             return found
 
-        program = compiled(function, *options)
-        return guarded if function is module._advance else program
+        program = jitted(function, *options)
+        return guarded if function is loop else program
 
-    monkeypatch.setattr(module, "compiled", watched)
+    monkeypatch.setattr(compiling, "jitted", watched)
     return sizes
 
 
-def test_chunks_neither_transfer_nor_recompile(monkeypatch):
-    calls = [watch(monkeypatch, module) for module in (optimise, chains)]
-    monkeypatch.setattr(optimise, "EVALUATIONS_A_CHUNK", 3)
+def test_loops_neither_transfer_nor_recompile(monkeypatch):
+    calls = [watch(monkeypatch, loop) for loop in (lanes.advance, chains._advance)]
+    monkeypatch.setattr(lanes, "TURNS_A_CALL", 3)
     jc.sample(Line(), line_trials(subjects=6, each=30), draws=200, max_draws=200)
     assert [(len(sizes) > 5, max(sizes)) for sizes in calls] == [(True, 1)] * 2
 
 
 @pytest.mark.parametrize("subjects", [5, 50])
 def test_compilations_do_not_grow_with_the_subjects(subjects, monkeypatch):
-    sizes = watch(monkeypatch, optimise)
+    sizes = watch(monkeypatch, lanes.advance)
     jc.cross_validate(Line(), line_trials(subjects, each=30))
     assert max(sizes) == 2
 

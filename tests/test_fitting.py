@@ -11,6 +11,7 @@ import jaxcode as jc
 from jaxcode.effects.predictors import Predictors
 from jaxcode.fitting import starts
 from jaxcode.likelihood.bound import BoundModel
+from jaxcode.likelihood.objective import Selection
 
 
 def test_a_task_of_ones_own_fits_like_least_squares_and_simulates():
@@ -137,7 +138,8 @@ def test_hopeless_subjects_are_flagged_and_spoil_nobody(experiment):
 def test_padding_reaches_neither_value_nor_gradient():
     trials = line_trials(subjects=2, each=50)[45:]
     bound = BoundModel(Line(), trials, per_subject=True)
-    objectives = bound.objectives(np.arange(2), [bound.blocks.weights()] * 2, 9)
+    jobs = Selection(np.arange(2), np.zeros(2, int), *bound.blocks_of(np.arange(2)))
+    objectives = jax.vmap(lambda job: jax.device_put(bound.objective(None)).select(job, 9))(jobs)
     found = jax.vmap(lambda o: o.value_and_grad(bound.linked, jax.numpy.zeros(16)))(objectives)
     for unit in (0, 1):
         own = trials[trials.subject_index == unit]

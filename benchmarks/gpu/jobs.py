@@ -171,7 +171,8 @@ def sampling(bench):
     from jaxcode.sampling import chains, sampler
 
     model, trials, _ = case("estimation", count := bench.size(1000), 400)
-    seconds = {"gpu": 0.0}
+    # These data can hardly tell motor noise from sensory noise.
+    model, seconds = model.fix(motor_noise=4.5), {"gpu": 0.0}
 
     def on_cpu(target, geometry, plan, starts, numbers):
         def chain(number):
@@ -193,10 +194,8 @@ def sampling(bench):
         return draws
 
     with mock.patch.object(sampler, "advance", advance):
-        draws = 20 if bench.rehearse else 500
-        posterior, _ = bench.run(
-            "gpu", lambda: jc.sample(model, trials, draws=draws, max_draws=draws)
-        )
+        draws = dict.fromkeys(("draws", "max_draws"), 20 if bench.rehearse else 500)
+        posterior, _ = bench.run("gpu", lambda: jc.sample(model, trials, **draws))
     checks = posterior.checks
     least = min(checks["min_ess_bulk"], checks["min_ess_tail"])
     cpu = float(seconds["cpu"] * checks["chains"] * checks["draws"] / count_cores())

@@ -30,9 +30,8 @@ def read(table: Table, layout: Layout) -> Reading:
         response = np.stack([read_measurements(table, column, layout) for column in columns])
     response = response.T if layout.parts else response[0]
     inputs = dict(zip(layout.inputs, values, strict=True))
-    return Reading(
-        inputs, response, layout, np.isnan(np.sum(values, axis=0)), "with a missing input", codes
-    )
+    missing = np.isnan(np.array(values)).any(0)
+    return Reading(inputs, response, layout, np.asarray(missing), "with a missing input", codes)
 
 
 def read_measurements(table: Table, column: str, layout: Layout) -> Float[np.ndarray, " trial"]:

@@ -46,7 +46,7 @@ def codes_apart(
         levels, tally = np.unique(rest, return_counts=True)
         # Errors can carry a response just below 0, which no design does to a stimulus.
         floor = -np.inf if circular else 0 if beside is None else rest.max(initial=0) / 20
-        if _apart(code, counts[code], levels, tally, floor):
+        if _apart(code, int(counts[code]), levels, tally, floor):
             apart.append(code)
     return apart
 

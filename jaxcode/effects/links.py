@@ -20,7 +20,7 @@ class Link(NamedTuple):
 
     @property
     def name(self) -> str:
-        return ("identity", "log", "logit")[sum(map(np.isfinite, self))]
+        return ("identity", "log", "logit")[int(np.isfinite([self.low, self.high]).sum())]
 
     @np.errstate(all="ignore")
     def __call__(self, value: Values) -> Values:

@@ -5,6 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -21,18 +22,27 @@ _room = jax.make_user_context(None)
 _driving = threading.RLock()
 
 
+class Device(Protocol):
+    """What is used of a `jax.Device`."""
+
+    platform: str
+    device_kind: str
+
+    def memory_stats(self) -> dict[str, int] | None: ...
+
+
 def count_cores() -> int:
     """The cores this process may use, which on a cluster is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _choice() -> str | jax.Device:
+def _choice() -> str | Device:
     """The user's or the job's. Work outside any job is small, and stays on the CPU."""
     has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
     return jax.config.jax_default_device or ("cpu" if has_cpu else jax.default_backend())
 
 
-def devices() -> list[jax.Device]:
+def devices() -> list[Device]:
     return jax.local_devices(backend=choice) if isinstance(choice := _choice(), str) else [choice]
 
 
@@ -46,7 +56,7 @@ def room() -> float:
 
 
 @functools.cache
-def _room_of(device: jax.Device) -> float:
+def _room_of(device: Device) -> float:
     """At most half of its memory, so that two workers can share it."""
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
     return min(GPU_ROOM, max(1, memory // 2 // BYTES_A_ROOM))

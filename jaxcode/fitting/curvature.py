@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxcode.fitting.jobs import Jobs, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel, Points
 from jaxcode.runtime import single_precision
 
-Steps = Float[np.ndarray, "position axis"]
-Bend = Float[np.ndarray, "axis axis"]
+Steps = Float[np.ndarray, "*unit position axis"]
+Bend = Float[np.ndarray, "*unit axis axis"]
+Units = Int[np.ndarray, " unit"]
 SHORT_STEPS = 0.1, 0.01
 """Their length in standard errors, and their greatest length in coordinates."""
 SINGLE_STEPS = 0.5, 0.15
@@ -37,46 +38,42 @@ class Surface(NamedTuple):
     optimiser: Optimiser
     finer: BoundModel | None = None
 
-    def _evaluate(self, moves: Mapping[int, Steps]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """The losses and gradients at the point, and then after each move."""
-        counts = np.array([own.shape[1] + 1 for own in moves.values()], int)
-        unit, firsts = np.repeat(np.array(list(moves), int), counts), np.cumsum(counts) - counts
-        points = self.points[unit]
-        for first, own in zip(firsts, moves.values(), strict=True):
-            points[first + 1 : first + 1 + own.shape[1], : len(own)] += own.T
+    def _evaluate(self, units: Units, moves: Steps) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's losses and gradients at its point, and then after each move."""
+        count, size = moves.shape[2] + 1, moves.shape[1]
+        points = self.points[units, None].repeat(count, axis=1)
+        points[:, 1:, :size] += moves.mT
+        jobs = Jobs(units.repeat(count), np.concatenate(points))
         # An optimiser's first turn only evaluates.
-        ends = solve(self.bound, Jobs(unit, points), 0.0, self.optimiser._replace(max_steps=1))
-        gradients = np.where(np.isfinite(ends.loss)[:, None], ends.gradient, np.nan)
-        rows = map(slice, firsts, firsts + counts)
-        return {
-            unit: (ends.loss[own], gradients[own, : len(moves[unit])])
-            for unit, own in zip(moves, rows, strict=True)
-        }
+        ends = solve(self.bound, jobs, 0.0, self.optimiser._replace(max_steps=1))
+        gradients = np.where(np.isfinite(ends.loss)[:, None], ends.gradient[:, :size], np.nan)
+        return ends.loss.reshape(-1, count), gradients.reshape(-1, count, size)
 
     def curvatures(self, information: Float[np.ndarray, "unit p p"]) -> list[Curvature]:
-        sizes = enumerate(self.bound.coefficients.sizes)
-        axes = {unit: short_steps(information[unit, :size, :size]) for unit, size in sizes}
-        moves = {unit: np.hstack([x, -x, 2 * x, -2 * x]) for unit, x in axes.items()}
-        curvatures, missing = [], self.finer and self._missing_curvature(self.finer, axes)
-        for unit, (_, gradients) in self._evaluate(moves).items():
-            up, down, far_up, far_down = np.split(gradients[1:], 4)
+        sizes, curvatures = self.bound.coefficients.sizes, {}
+        alike = {size: np.flatnonzero(sizes == size) for size in np.unique(sizes)}
+        axes = np.zeros((len(sizes), sizes.max(), sizes.max()))
+        for size, units in alike.items():
+            axes[units, :size, :size] = short_steps(information[units, :size, :size])
+        missing = self.finer and self._missing_curvature(self.finer, axes)
+        for size, units in alike.items():
+            x = axes[units, :size, :size]
+            gradients = self._evaluate(units, np.concatenate([x, -x, 2 * x, -2 * x], axis=2))[1]
+            up, down, far_up, far_down = np.split(gradients[:, 1:], 4, axis=1)
             # With three points, a curved ridge would pass for curvature along it.
             change = (8 * (up - down) - far_up + far_down) / 12
             if missing is not None:
-                change += missing[unit, : len(up), : len(up)] @ np.linalg.inv(axes[unit])
-            hessian = np.linalg.solve(axes[unit].T, change)
-            curvatures.append(Curvature(gradients[0], (hessian + hessian.T) / 2))
-        return curvatures
+                change += missing[units, :size, :size] @ np.linalg.inv(x)
+            hessian = np.linalg.solve(x.mT, change)
+            each = map(Curvature, gradients[:, 0], (hessian + hessian.mT) / 2)
+            curvatures.update(zip(units, each, strict=True))
+        return [curvatures[unit] for unit in range(len(sizes))]
 
-    def _missing_curvature(
-        self, finer: BoundModel, axes: Mapping[int, Steps]
-    ) -> Float[np.ndarray, "unit axis axis"]:
+    def _missing_curvature(self, finer: BoundModel, axes: Steps) -> Bend:
         """What the finer grid adds along the axes, from second differences of its excess loss."""
-        coarse, count = self.bound, 1 + self.bound.coefficients.sizes.max()
+        coarse, count = self.bound, 1 + axes.shape[2]
         steps, excess = np.zeros((count, *self.points.shape)), np.zeros((len(axes), count, count))
-        for unit, own in axes.items():
-            steps[1 : len(own) + 1, unit, : len(own)] = own.T
-
+        steps[1:] = coarse.padded(axes.transpose(2, 0, 1))
         first, second = np.triu_indices(count)
         estimates = coarse.estimates(self.points + steps[first] + steps[second])
         both = (each.pointwise_by_draw(estimates) for each in (coarse, finer))
@@ -90,38 +87,43 @@ class Surface(NamedTuple):
 
         At a kink, such as a mode decoder leaves, the curvature says nothing of a step away.
         """
-        steps, wider = dict(roots), {}
-        for _ in range(MOST_ROUNDS):
-            shares = {
-                unit: np.minimum(1, LONGEST_STEP / np.linalg.norm(root, axis=0))
-                for unit, root in steps.items()
-            }
-            taken, steps = {unit: steps[unit] * shares[unit] for unit in steps}, {}
-            for unit, bend in self._bends(taken).items():
-                slack = (np.diag(bend) < SLACK) & (shares[unit] == 1)
-                if slack.any():
-                    stretch = np.where(slack, np.diag(bend).clip(1 / 25) ** -0.5, 1)
-                    steps[unit] = taken[unit] * stretch
-                if slack.any() or unit in wider:
-                    wider[unit] = taken[unit] @ _inverse_root(bend)
+        wider = {}
+        for shape in dict.fromkeys(root.shape for root in roots.values()):
+            units = np.array([unit for unit, root in roots.items() if root.shape == shape])
+            wider |= self._widen(units, np.stack([roots[unit] for unit in units]))
         return wider
 
-    def _bends(self, steps: Mapping[int, Steps]) -> dict[int, Bend]:
-        """The mean curvature over each pair of steps. A unit whose solve fails is left out."""
-        moves, bends = {unit: np.hstack([x, -x]) for unit, x in steps.items()}, {}
-        for unit, (losses, gradients) in self._evaluate(moves).items():
-            if np.isfinite(gradients).all():
-                change = np.subtract(*np.split(gradients[1:], 2)) @ steps[unit]
-                bends[unit] = (change + change.T) / 4
-                np.fill_diagonal(bends[unit], np.reshape(losses[1:] - losses[0], (2, -1)).sum(0))
-        return bends
+    def _widen(self, units: Units, steps: Steps) -> dict[int, Steps]:
+        wider = {}
+        for turn in range(MOST_ROUNDS):
+            shares = np.minimum(1, LONGEST_STEP / np.linalg.norm(steps, axis=1))
+            bends = self._bends(units, steps := steps * shares[:, None])
+            rise, solved = np.diagonal(bends, axis1=1, axis2=2), np.isfinite(bends).all((1, 2))
+            slack = (rise < SLACK) & (shares == 1)
+            again = solved & slack.any(1)
+            for n in np.flatnonzero(solved if turn else again):
+                wider[int(units[n])] = steps[n] @ _inverse_root(bends[n])
+            stretch = np.where(slack, rise.clip(1 / 25) ** -0.5, 1)
+            units, steps = units[again], (steps * stretch[:, None])[again]
+            if not again.any():
+                break
+        return wider
+
+    def _bends(self, units: Units, steps: Steps) -> Bend:
+        """The mean curvature over each pair of steps. It is NaN where a solve fails."""
+        losses, gradients = self._evaluate(units, np.concatenate([steps, -steps], axis=2))
+        change, axis = np.subtract(*np.split(gradients[:, 1:], 2, axis=1)) @ steps, steps.shape[2]
+        bends = (change + change.mT) / 4
+        with np.errstate(invalid="ignore"):
+            rise = np.add(*np.split(losses[:, 1:] - losses[:, :1], 2, axis=1))
+        return np.where(np.eye(axis, dtype=bool), rise[:, None] + 0 * bends, bends)
 
 
-def short_steps(information: Float[np.ndarray, "position position"]) -> Steps:
+def short_steps(information: Float[np.ndarray, "*unit position position"]) -> Steps:
     """They follow the information's axes, so that a steep one does not blur a shallow one."""
     strength, directions = np.linalg.eigh(np.nan_to_num(information, posinf=0, neginf=0))
     step, longest = SINGLE_STEPS if single_precision() else SHORT_STEPS
-    return directions * np.minimum(longest, step / strength.clip(1) ** 0.5)
+    return directions * np.minimum(longest, step / strength.clip(1) ** 0.5)[..., None, :]
 
 
 def _inverse_root(bend: Bend) -> Bend:

@@ -20,12 +20,15 @@ def tabulate(
 ) -> tuple[pd.DataFrame, Float[np.ndarray, "coefficient position"], pd.DataFrame]:
     """The parameters, their covariance within each unit, and the curves."""
     coefficients, link = bound.coefficients, bound.coefficients.link
-    linked, scaling = coefficients.linked(bound.gather(points)), coefficients.scaling()
+    linked, scaling = coefficients.linked(bound.gather(points)), coefficients.scaling().tocoo()
+    # No coefficient is scaled by another unit's.
+    within = np.zeros((len(linked), coefficients.sizes.max()))
+    within[scaling.row, coefficients.column("position")[scaling.col]] = scaling.data
     slope, step = link.slope(linked), coefficients.column("step")
     sd, covariance = np.zeros(len(linked)), np.full((len(linked), coefficients.sizes.max()), np.nan)
     for (_, root, null, _), end in zip(verdicts, np.cumsum(coefficients.sizes), strict=True):
         rows = slice(end - len(root), end)
-        slopes = scaling[rows, rows].toarray() * step[rows]
+        slopes = within[rows, : len(root)] * step[rows]
         sd[rows] = standard_errors_of_estimates(slopes, root, null)
         scaled = slopes @ root * np.where(np.isnan(sd[rows]), np.nan, slope[rows])[:, None]
         covariance[rows, : len(root)] = scaled @ scaled.T

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import Predictors
@@ -179,8 +179,8 @@ class Fitter:
         return best
 
 
-def _negligible(error: Float[np.ndarray, "..."], trials: Float[np.ndarray, "..."]) -> np.ndarray:
-    return np.abs(error) < GRID_ERROR_A_TRIAL * np.maximum(trials, 200)
+def _negligible(error: np.ndarray | float, trials: np.ndarray | float) -> np.ndarray:
+    return np.asarray(np.abs(error) < GRID_ERROR_A_TRIAL * np.maximum(trials, 200))
 
 
 def _runs_away(solution: Solution) -> ByUnit:

@@ -75,7 +75,9 @@ class _Race:
         """
         bound, unsure = self.bound, np.ones((len(self.unit), 1), bool)
         sizes, kind = np.unique(bound.coefficients.sizes[self.unit], return_inverse=True)
-        draws = np.stack([draw_starts(seed, rounds * starts, size, bound.width) for size in sizes])
+        draws = np.stack(
+            [draw_starts(seed, rounds * starts, n, bound.width) for n in sizes.tolist()]
+        )
         scatter = bound.scatter(bound.coefficients.column("scatter"))[self.unit, None]
         for pool in np.split(draws, rounds, axis=1):
             if unsure.any():

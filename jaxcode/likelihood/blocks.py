@@ -85,8 +85,9 @@ def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: 
     first_example, first_block = np.cumsum(counts) - counts, np.cumsum(blocks) - blocks
     place = first_block[group] * size + np.arange(len(group)) - first_example[group]
     group_of_block = np.repeat(np.arange(len(counts)), blocks)
-    wanted = whole_steps(round_up(blocks.sum(), 3) if rounded else blocks.sum(), size, batching)
-    group_of_block = np.pad(group_of_block, (0, wanted - blocks.sum()), mode="edge")
+    needed = len(group_of_block)
+    wanted = whole_steps(round_up(needed, 3) if rounded else needed, size, batching)
+    group_of_block = np.pad(group_of_block, (0, wanted - needed), mode="edge")
     rows = np.repeat(examples[(first_example + counts - 1)[group_of_block]], size)
     rows[place] = examples
     rows = rows.reshape(-1, size)

@@ -51,9 +51,9 @@ def scores_by_draw(
     for _ in draws:
         (pointwise, status), scores = next(values), np.zeros((len(moving), *weights.shape))
         with np.errstate(invalid="ignore"):
-            for score in scores:
+            for entry in range(len(moving)):
                 rise = next(values)[0] - (pointwise if one_sided else next(values)[0])
-                np.divide(rise, len(sides) * step, out=score, where=weights > 0)
+                np.divide(rise, len(sides) * step, out=scores[entry], where=weights > 0)
             sums = _sums(bound, np.moveaxis(scores, 0, 1), weights)
         yield Scores(blocks.total(pointwise), blocks.unpack(status), *sums)
 

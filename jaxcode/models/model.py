@@ -69,7 +69,7 @@ class Model:
         if self.fitted is None:
             return self.task if trials is None else self.task.adapt(trials)
         if split := dict.fromkeys(
-            p.name for p in parameters_of(self.fitted) if np.isnan(p.value).any()
+            p.name for p in parameters_of(self.fitted) if np.isnan(np.asarray(p.value)).any()
         ):
             raise InputError(
                 f"{listing(split)} has several estimates, so the model alone does not say "

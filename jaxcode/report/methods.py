@@ -19,6 +19,9 @@ REFERENCES = {
     "Hoffman & Gelman, 2014": "Hoffman, M. D., & Gelman, A. (2014). The No-U-Turn sampler: "
     "adaptively setting path lengths in Hamiltonian Monte Carlo. Journal of Machine Learning "
     "Research, 15, 1593–1623.",
+    "Margossian et al., 2024": "Margossian, C. C., Hoffman, M. D., Sountsov, P., Riou-Durand, L., "
+    "Vehtari, A., & Gelman, A. (2024). Nested R-hat: assessing the convergence of Markov chain "
+    "Monte Carlo when running many short chains. Bayesian Analysis.",
     "Navarro & Fuss, 2009": "Navarro, D. J., & Fuss, I. G. (2009). Fast and accurate calculations "
     "for first-passage times in Wiener diffusion models. Journal of Mathematical Psychology, 53, "
     "222–230.",
@@ -219,5 +222,10 @@ def _sampling(result: Posterior) -> Iterator[str]:
         f"were at least {checks['min_ess_bulk']:,.0f} in the bulk{tails} (Vehtari et al., 2021), "
         f"with {checks['divergences']:,} divergences."
     )
+    if (groups := checks.get("superchains", checks["chains"])) < checks["chains"]:
+        yield (
+            f"The chains formed {groups} groups, each from one start, and R-hat was nested within "
+            "these (Margossian et al., 2024)."
+        )
     if not result.converged:
         yield "[This posterior did NOT pass its checks.]"

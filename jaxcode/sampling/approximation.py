@@ -96,7 +96,7 @@ class Reparameterisation(NamedTuple):
     def _residual(self, z: Standard, precision: Array, pull: Array) -> tuple[Column, Column]:
         """The pivot's standard score given the other deviations, and its precision."""
         pivot = self.approximation.pivot_z
-        stiffness = 1 + _at(pivot, jnp.diagonal(precision, axis1=1, axis2=2) - 1)
+        stiffness = 1 + _at(pivot, _diagonal(precision) - 1)
         return _at(pivot, _times(precision, z) - pull) / jnp.sqrt(stiffness), stiffness
 
     def _pivot_given(self, z: Standard) -> tuple[Column, Column]:
@@ -112,12 +112,35 @@ class Reparameterisation(NamedTuple):
         return slope * gap / (1 + slope**2), 1 + slope**2
 
 
+@jax.custom_jvp
 def _normal_deviations(precision: Array, pull: Array, offsets: Standard) -> tuple[Standard, Array]:
     """Normal draws made from standard ones, and the log of how much that shrinks volumes."""
-    factor = jnp.linalg.cholesky(precision)
-    shifted = solve_triangular(factor, pull[..., None], lower=True) + offsets[..., None]
-    normal = solve_triangular(factor, shifted, lower=True, trans="T")[..., 0]
-    return normal, fast_log(jnp.diagonal(factor, axis1=1, axis2=2)).sum(1)
+    return _whitened(precision, pull, offsets)[0]
+
+
+def _whitened(precision: Array, pull: Array, offsets: Standard) -> tuple[tuple, Array, Array]:
+    """With them come the inverse of the precision's Cholesky factor, and that times the pull."""
+    factor = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
+    identity = jnp.broadcast_to(np.eye(pull.shape[1], dtype=factor.dtype), factor.shape)
+    inverse = solve_triangular(factor, identity, lower=True)
+    mean = _times(inverse, pull)
+    return (_times(inverse.mT, mean + offsets), fast_log(_diagonal(factor)).sum(1)), inverse, mean
+
+
+@_normal_deviations.defjvp
+def _normal_deviations_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """By products alone. JAX's own rule takes four more triangular solves."""
+    (values, inverse, mean), offsets = _whitened(*primals), primals[2]
+    change, size = inverse @ tangents[0] @ inverse.mT, offsets.shape[1]
+    upper_half = np.triu(np.ones((size, size))) - np.eye(size) / 2
+    moved = jnp.sum(change * (mean[:, None] + upper_half * offsets[:, None]), axis=2)
+    white = _times(inverse, tangents[1]) + tangents[2] - moved
+    return values, (_times(inverse.mT, white), _diagonal(change).sum(1) / 2)
+
+
+def _diagonal(matrices: Array) -> Array:
+    """Indexing would need a scatter for its gradient."""
+    return jnp.sum(matrices * np.eye(matrices.shape[2]), axis=2)
 
 
 def _times(matrices: Numbers, vectors: Numbers) -> Array:

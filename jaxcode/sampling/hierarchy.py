@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -44,12 +45,15 @@ class Site(NamedTuple):
 class Hierarchy(eqx.Module):
     """`group_row` is the group's coefficient at each position of each subject.
 
+    `entry_row` is that at each of the group's own entries, which takes `entry_share` of its prior.
     `offset` is the place of each `active` deviation among the offsets.
     """
 
     task: LinkedTask
     objective: Objective
     group_row: Int[Array, "subject position"]
+    entry_row: Int[Array, "cell entry"]
+    entry_share: Float[Array, "cell entry"]
     loadings: Loadings
     active: Bool[Array, "subject z"]
     offset: Int[Array, "subject z"]
@@ -75,6 +79,9 @@ class Hierarchy(eqx.Module):
         self.sites, self.correlated = tuple(sites), tuple(population.correlated)
         rows = subjects.scatter(rows_in(group, subjects.coefficients.table))
         self.group_row = place(rows[:, : subjects.coefficients.sizes.max()].astype(np.int32))
+        index = pooled.coefficients.index
+        share = pooled.coefficients.by_cell(1 / np.bincount(index[index >= 0]), 0.0)
+        self.entry_row, self.entry_share = place((index.clip(0).astype(np.int32), share))
         loadings = population.stacked(subjects.coefficients)
         active = np.diagonal(loadings.factor, axis1=1, axis2=2) > 0
         offset = (np.cumsum(active) - 1).clip(0).reshape(active.shape)
@@ -119,7 +126,7 @@ class Hierarchy(eqx.Module):
     def split(self, position: Position) -> tuple[Array, Scales, Array]:
         """The group's coordinates, the spreads and correlations, and the offsets."""
         group, spreads, *pairs, offsets = jnp.split(position, np.cumsum(self._sizes), axis=-1)
-        factors = list(map(dist.transforms.CorrCholeskyTransform(), pairs))
+        factors = [jnp.asarray(dist.transforms.CorrCholeskyTransform()(x)) for x in pairs]
         spreads = dist.biject_to(self.spread_prior.distribution.support)(spreads)
         return group, Scales(spreads, factors), offsets
 
@@ -172,12 +179,10 @@ class Hierarchy(eqx.Module):
         group, spreads, *pairs, offsets = jnp.split(position, np.cumsum(self._sizes))
         values = {"spread": spreads, "offsets": offsets}
         values |= {f"correlation_{number}": each for number, each in enumerate(pairs, 1)}
-        for site in self.sites:
-            coordinates = group[np.array(site.rows)]
-            values[site.name] = (
-                self._element(site).raw(coordinates) if site.is_level else coordinates
-            )
-        return potential_energy(self, (approximation,), {}, values)
+        # This is the density of the group's sites, in one pass and not one for each.
+        log_priors = jax.vmap(self.task.constrain)(group[self.entry_row])[1]
+        log_prior = jnp.sum(jnp.where(self.entry_share > 0, self.entry_share * log_priors, 0))
+        return potential_energy(self._around, (group, approximation), {}, values) - log_prior
 
     def __call__(
         self,
@@ -194,6 +199,11 @@ class Hierarchy(eqx.Module):
         group = jnp.asarray(
             numpyro.deterministic("group_coordinates", jnp.concatenate(values)[order])
         )
+        self._around(group, approximation, observed)
+
+    def _around(
+        self, group: Array, approximation: Approximation | None, observed: bool = True
+    ) -> None:
         spreads = _vector("spread", self.spread_prior.distribution, self.n_spreads)
         factors = [
             jnp.asarray(

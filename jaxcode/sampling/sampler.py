@@ -241,4 +241,4 @@ def _subject_draws(
 ) -> Float[Array, "run draw subject position"]:
     at = functools.partial(hierarchy.subjects_at, approximation=approximation)
     points = map_steps(at, runs.reshape(-1, runs.shape[2]), batch_on_gpu(_share(hierarchy)))
-    return points.reshape(*runs.shape[:2], *points.shape[1:])
+    return jnp.reshape(points, (*runs.shape[:2], *points.shape[1:]))
