@@ -234,3 +234,17 @@ def test_held_out_trials_stay_out_of_the_sample_that_starts_are_run_on():
     )
     np.testing.assert_allclose(one[0], other[0], atol=1e-9)
     assert not np.allclose(one[1], other[1], atol=1e-3)
+
+
+class Squared(Line):
+    """A slope of 0 is a saddle, with no gradient to leave it by."""
+
+    def respond(self, features):
+        return dist.Normal(self.slope.value**2 * features["x"], self.scatter.value), 0
+
+
+def test_a_saddle_is_not_taken_for_a_maximum():
+    trials = line_trials()
+    stuck = jc.fit(Squared(0.0), trials, priors=True, starts=1)
+    assert not stuck.converged and "stopped short" in stuck.warnings[0]
+    assert jc.fit(Squared(0.0), trials, priors=True).converged

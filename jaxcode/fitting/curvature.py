@@ -93,10 +93,21 @@ class Surface(NamedTuple):
             wider |= self._widen(units, np.stack([roots[unit] for unit in units]))
         return wider
 
+    def over_whole_steps(self, unit: int, root: Steps, negligible: float) -> Steps | None:
+        """The covariance's root from long steps alone, or None if one of them lowers the loss.
+
+        Between two kinks, a maximum can look like a saddle.
+        """
+        units, steps = np.array([unit]), (root * _shares(root))[None]
+        moves = np.concatenate([steps * length for length in (1, -1, 0.3, -0.3)], axis=2)
+        losses, bend = self._evaluate(units, moves)[0][0], self._bends(units, steps)[0]
+        sound = np.isfinite(bend).all() and losses.min() > losses[0] - negligible
+        return steps[0] @ _inverse_root(bend) if sound else None
+
     def _widen(self, units: Units, steps: Steps) -> dict[int, Steps]:
         wider = {}
         for turn in range(MOST_ROUNDS):
-            shares = np.minimum(1, LONGEST_STEP / np.linalg.norm(steps, axis=1))
+            shares = _shares(steps)
             bends = self._bends(units, steps := steps * shares[:, None])
             rise, solved = np.diagonal(bends, axis1=1, axis2=2), np.isfinite(bends).all((1, 2))
             slack = (rise < SLACK) & (shares == 1)
@@ -124,6 +135,11 @@ def short_steps(information: Float[np.ndarray, "*unit position position"]) -> St
     strength, directions = np.linalg.eigh(np.nan_to_num(information, posinf=0, neginf=0))
     step, longest = SINGLE_STEPS if single_precision() else SHORT_STEPS
     return directions * np.minimum(longest, step / strength.clip(1) ** 0.5)[..., None, :]
+
+
+def _shares(root: Steps) -> Float[np.ndarray, "*unit axis"]:
+    """Of each of its columns, that a step may take."""
+    return np.minimum(1, LONGEST_STEP / np.linalg.norm(root, axis=-2))
 
 
 def _inverse_root(bend: Bend) -> Bend:

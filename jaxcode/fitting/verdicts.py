@@ -16,7 +16,6 @@ from jaxcode.fitting.identifiability import (
     root_of_inverse,
     without_weak,
 )
-from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.objective import leash
 from jaxcode.likelihood.scores import Scores
 from jaxcode.numerics.status import Status
@@ -59,7 +58,7 @@ def judge(surface: Surface, scores: Scores) -> list[Verdict]:
         described = _Coefficients(*(x[firsts[unit] : firsts[unit] + sizes[unit]] for x in columns))
         verdicts.append(
             _judge(
-                bound,
+                surface,
                 unit,
                 rows,
                 outcomes,
@@ -82,7 +81,7 @@ def judge(surface: Surface, scores: Scores) -> list[Verdict]:
 
 
 def _judge(
-    bound: BoundModel,
+    surface: Surface,
     unit: int,
     rows: np.ndarray,
     outcomes: tuple[np.ndarray, np.ndarray],
@@ -91,7 +90,7 @@ def _judge(
     scores: Scores,
     curvature: Curvature,
 ) -> Verdict:
-    size, smoothing = len(point), coefficients.smoothing
+    bound, size, smoothing = surface.bound, len(point), coefficients.smoothing
     pull = leash(point, bound.reach[unit, :size])[1]
     gradient, hessian = curvature
     information = scores.information[unit, :size, :size] + np.diag(smoothing * 1.0)
@@ -114,6 +113,9 @@ def _judge(
     root = root_of_inverse(hessian, null)
     gain = np.sum((gradient @ root) ** 2) / 2 + np.abs(gradient @ null).sum()
     saddle = np.diag(root.T @ hessian @ root).min(initial=1) < 0
+    if saddle and not (failures or bound.task.smooth):
+        longer = surface.over_whole_steps(unit, root, GAIN_LEFT)
+        root, saddle = (root, True) if longer is None else (longer, False)
     if (gain > GAIN_LEFT or saddle) and not failures:
         failures.append("The fit has not converged: it stopped short of a maximum.")
     return Verdict(not failures, root, null, list(dict.fromkeys(failures + notes)))
