@@ -13,6 +13,7 @@ from helpers import Line, estimation_trials, line_trials
 
 import jaxcode as jc
 from jaxcode.execution import compiling
+from jaxcode.execution.devices import with_room
 from jaxcode.fitting import lanes
 from jaxcode.sampling import chains
 
@@ -22,13 +23,16 @@ TESTS = str(Path(__file__).parent)
 def study(**where):
     trials = line_trials(subjects=6, each=30, spread=0.3)
     fits = {"free": jc.fit(Line(), trials), "split": jc.fit(Line(), trials, "half")}
+    posterior = jc.sample(Line(), trials, draws=30, max_draws=30, **where)
     return {
         "fits": jc.fit(Line(), trials, per_subject=True).parameters["estimate"].to_numpy(float),
         "folds": jc.compare(fits, **where).evidence.to_numpy(),
         "recovery": jc.analysis.recover(Line(), trials, runs=8, **where)
         .runs["estimate"]
         .to_numpy(),
-        "draws": jc.sample(Line(), trials, draws=30, max_draws=30, **where).draws,
+        "draws": posterior.draws,
+        "predictions": jc.predict(posterior).to_numpy(),
+        "loo": jc.loo(posterior)["elpd"].to_numpy(),
     }
 
 
@@ -67,6 +71,21 @@ def test_two_devices_agree_with_one(here, tmp_path):
         check=True,
     )
     assert_agree(here, np.load(tmp_path / "two.npz"))
+
+
+def test_a_gpus_batches_agree_with_a_cpus(here):
+    # So little room leaves jobs waiting for a lane, and batches with a remainder.
+    with with_room(1.3 / 32):
+        assert_agree(here, study())
+
+
+def test_a_workers_matrix_products_keep_full_precision(client):
+    def lowered():
+        import jaxcode.fitting.fit  # noqa: F401
+
+        return jax.jit(jax.numpy.dot).lower(*np.ones((2, 3, 3), np.float32)).as_text()
+
+    assert "HIGHEST" in client.submit(lowered).result()
 
 
 def test_a_cluster_agrees_with_one_machine(here, client):

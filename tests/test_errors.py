@@ -1,5 +1,7 @@
 """Standard errors and intervals, against finite differences and against simulations."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -107,8 +109,7 @@ KINKED = {"power", "several items", "two items", "density", "circular bins", "co
 """A cusp or a decoder's search leaves small kinks, so curvature is compared over like steps."""
 
 
-@pytest.mark.parametrize("case", CONTRACT)
-def test_gradients_scores_and_curvature_match_finite_differences(case):
+def contract_case(case, subjects=1):
     design, layout, name, settings = CONTRACT[case]
     trials, random = design(**layout), np.random.default_rng(0)
     if trials.layout.task == "estimation":
@@ -124,8 +125,14 @@ def test_gradients_scores_and_curvature_match_finite_differences(case):
     model = jc.models.for_trials(name, trials, **settings, **accuracy)
     model = model.free("tau") if name == "trace" else model
     model = model.free("start", "drift_sd", "non_decision_range") if case == "times" else model
-    bound = BoundModel(model.task.adapt(trials), trials.with_response(response))
-    assert_contract(bound, case in KINKED)
+    subject = np.sort(np.arange(COUNT) % subjects).astype(str).astype(object)
+    return model, dataclasses.replace(trials.with_response(response), subject=subject)
+
+
+@pytest.mark.parametrize("case", CONTRACT)
+def test_gradients_scores_and_curvature_match_finite_differences(case):
+    model, trials = contract_case(case)
+    assert_contract(BoundModel(model.task.adapt(trials), trials), case in KINKED)
 
 
 def varied(**layout):

@@ -1,12 +1,14 @@
 import jax
 import mpmath
 import numpy as np
+import optax
 import pytest
 from arviz_stats.base.array import array_stats
 from helpers import reference
 from scipy.special import logsumexp
 
 import jaxcode as jc
+from jaxcode.fitting import bfgs
 from jaxcode.numerics.mixtures import with_lapse
 from jaxcode.numerics.normal import fast_log, log_mixed_mass, log_ndtr
 from jaxcode.numerics.pareto import leave_one_out
@@ -133,3 +135,15 @@ def test_a_mixtures_mass_in_a_bin_matches_mpmath_to_the_second_derivative(low, w
         expected = [float(mpmath.diff(exact, mpmath.mpf(low), n)) for n in range(3)]
     found = [f(low) for f in (ours, jax.grad(ours), jax.grad(jax.grad(ours)))]
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-12)
+
+
+def test_whole_matrices_give_the_directions_of_l_bfgs():
+    random = np.random.default_rng(0)
+    root = random.normal(size=(5, 5))
+    methods = bfgs.BFGS, optax.scale_by_lbfgs(memory_size=20)
+    memories = [method.init(np.zeros(5)) for method in methods]
+    for point in random.normal(size=(12, 5)):
+        gradient = root @ root.T @ point + point**3
+        pairs = zip(methods, memories, strict=True)
+        directions, memories = zip(*(x.update(gradient, y, point) for x, y in pairs), strict=True)
+        np.testing.assert_allclose(*directions, rtol=1e-8)

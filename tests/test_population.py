@@ -1,7 +1,9 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import Gaussian, factorial, gaussian_trials
+from numpyro.infer.util import potential_energy
 
 import jaxcode as jc
 
@@ -118,3 +120,29 @@ def test_what_varies_between_subjects(formula, spreads, own):
     assert list(rows.query("level == 'spread'")["term"]) == spreads
     assert list(rows.query("subject == '0'")["term"]) == own
     assert "correlation" not in set(rows["level"])
+
+
+def test_the_samplers_potential_is_that_of_the_numpyro_model():
+    trials = gaussian_trials(factorial(subjects=3, each=24))
+    hierarchy = jc.numpyro_model(Gaussian(), trials, formulas="mean ~ a + x + (1 + x | subject)")
+    random = np.random.default_rng(0)
+    roots = random.normal(size=hierarchy.flat.curvature.shape)
+    weights, curvature = np.asarray(hierarchy.loadings.weights), roots @ roots.mT
+    approximation = hierarchy.flat._replace(
+        pull=roots[..., 0], curvature=curvature, loaded=weights.mT @ curvature @ weights
+    )
+
+    @jax.jit
+    def by_sites(position):
+        group, spreads, pairs, offsets = jax.numpy.split(position, np.cumsum(hierarchy._sizes))
+        values = {"spread": spreads, "correlation_1": pairs, "offsets": offsets}
+        for site in hierarchy.sites:
+            own = group[np.array(site.rows)]
+            values[site.name] = hierarchy._element(site).raw(own) if site.is_level else own
+        return potential_energy(hierarchy, (approximation,), {}, values)
+
+    position = random.normal(0, 0.3, hierarchy.n_hyper + hierarchy.n_offsets)
+    gradient = jax.jit(jax.grad(lambda x: hierarchy.potential(x, approximation)))(position)
+    steps = 1e-6 * np.eye(len(position))
+    expected = [(by_sites(position + x) - by_sites(position - x)) / 2e-6 for x in steps]
+    np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-6)

@@ -16,6 +16,7 @@ EFFORTS = {BRIEF: {"xla_backend_optimization_level": 0}, MODERATE: {}, math.inf:
 
 The first compile in a third of the time, and run five times as long.
 """
+MOST_HALVINGS = 6
 _halvings: dict[Callable, int] = {}
 
 
@@ -45,9 +46,9 @@ def jitted(function: Callable, static: tuple[int, ...], most: float) -> Callable
 
 def _within_memory(program: Callable, arguments: tuple) -> PyTree:
     """A program that runs out of memory is made again, with half as much side by side."""
-    while (left := room() / 2 ** _halvings.get(program, 0)) >= 1:
+    while _halvings.get(program, 0) <= MOST_HALVINGS:
         try:
-            with with_room(left):
+            with with_room(room() / 2 ** _halvings.get(program, 0)):
                 return jax.block_until_ready(program(*arguments))
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
