@@ -47,7 +47,7 @@ class Surface(NamedTuple):
         # An optimiser's first turn only evaluates.
         ends = solve(self.bound, jobs, 0.0, self.optimiser._replace(max_steps=1))
         gradients = np.where(np.isfinite(ends.loss)[:, None], ends.gradient[:, :size], np.nan)
-        return ends.loss.reshape(-1, count), gradients.reshape(-1, count, size)
+        return ends.loss.reshape(-1, count), gradients.reshape(len(units), count, size)
 
     def curvatures(self, information: Float[np.ndarray, "unit p p"]) -> list[Curvature]:
         sizes, curvatures = self.bound.coefficients.sizes, {}
