@@ -20,7 +20,10 @@ FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
 
 
 def kernels(function, *arguments):
-    text = jax.jit(function).lower(*arguments).compile().as_text()
+    return count(jax.jit(function).lower(*arguments).compile().as_text())
+
+
+def count(text):
     bodies = dict(re.findall(r"^(?:ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", text, re.M | re.S))
 
     def inside(name):

@@ -10,12 +10,8 @@ from jaxtyping import PyTree
 from jaxcode.execution.devices import device_for, on_cpu, room, with_room
 from jaxcode.execution.tracing import kept
 
-BRIEF, MODERATE = 100.0, 2000.0
-EFFORTS = {BRIEF: {"xla_backend_optimization_level": 0}, MODERATE: {}, math.inf: {}}
-"""XLA's options for a CPU, by the most milliseconds of running that they suit.
-
-The first compile in a third of the time, and run five times as long.
-"""
+BRIEF = 100.0
+"""The milliseconds of running below which optimising for a CPU costs more time than it saves."""
 MOST_HALVINGS = 6
 _halvings: dict[Callable, int] = {}
 
@@ -31,16 +27,15 @@ def compiled(
     def run(*arguments: PyTree) -> PyTree:
         with device_for():
             if not on_cpu():
-                return _within_memory(jitted(function, static, math.inf), arguments)
-            most = min(most for most in EFFORTS if milliseconds <= most)
-            return jitted(function, static, most)(*arguments)
+                return _within_memory(jitted(function, static, False), arguments)
+            return jitted(function, static, milliseconds <= BRIEF)(*arguments)
 
     return run
 
 
 @functools.cache
-def jitted(function: Callable, static: tuple[int, ...], most: float) -> Callable:
-    options = EFFORTS[most] or None
+def jitted(function: Callable, static: tuple[int, ...], brief: bool) -> Callable:
+    options = {"xla_backend_optimization_level": 0} if brief else None
     return jax.jit(kept(function, static), static_argnums=static, compiler_options=options)
 
 

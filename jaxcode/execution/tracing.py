@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 from jaxtyping import PyTree
 
-from jaxcode.execution.devices import devices, on_cpu, provenance, room
+from jaxcode.execution.devices import devices, on_cpu, provenance
 from jaxcode.files import replacing
 
 KNOWN = {"builtins", "copyreg", "equinox", "jax", "jaxcode", "jaxlib", "numpy", "numpyro", "optax"}
@@ -58,8 +58,7 @@ def _write(file: Path, function: Callable, types: list[tuple]) -> tuple[bytearra
         return outputs
 
     shapes = [jax.ShapeDtypeStruct(shape, kind, weak_type=weak) for shape, kind, weak in types]
-    platforms = ["cpu"] if devices()[0].platform == "cpu" else None
-    exported = jax.export.export(jax.jit(program), platforms=platforms)(*shapes)
+    exported = jax.export.export(jax.jit(program), platforms=["cpu"])(*shapes)
     entry = exported.serialize(), structures[0]
     # The structure of an Equinox module does not survive pickling.
     if pickle.loads(text := pickle.dumps(entry)) == entry:
@@ -77,8 +76,11 @@ class _Describer(pickle.Pickler):
 
 
 def _file(function: Callable, *description: object) -> Path | None:
-    """None for a program with a part of the user's own, whose code may change unseen."""
-    if folder is None or len(devices()) > 1:
+    """None for a program with a part of the user's own, whose code may change unseen.
+
+    None on a GPU too, where some of JAX's library calls cannot be stored.
+    """
+    if folder is None or not on_cpu() or len(devices()) > 1:
         return None
     describer = _Describer(text := io.BytesIO())
     # Otherwise equal descriptions differ by which of their parts are one object.
@@ -87,8 +89,7 @@ def _file(function: Callable, *description: object) -> Path | None:
         describer.dump((function, description))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError):
         return None
-    surroundings = (_source(), provenance(), on_cpu(), room(), sorted(jax.config.values.items()))
-    settings = repr(surroundings)
+    settings = repr((_source(), provenance(), sorted(jax.config.values.items())))
     digest = hashlib.sha256(text.getvalue() + settings.encode()).hexdigest()
     return folder / f"traced-{digest}-cache"
 

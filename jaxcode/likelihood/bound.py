@@ -16,7 +16,7 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.coefficients import KEY, Coefficients, Coordinates, Estimates
 from jaxcode.effects.predictors import Predictors
 from jaxcode.execution.batches import map_draws
-from jaxcode.execution.compiling import MODERATE, compiled
+from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import place
 from jaxcode.likelihood import programs
 from jaxcode.likelihood.blocks import Blocks, by_block, pack, total
@@ -127,7 +127,7 @@ class BoundModel:
     ) -> Iterator[tuple[Packed, Packed]]:
         """They are -inf where a solve failed, and come with the status."""
         # A fit reads each grid for several purposes, which should share one compilation.
-        usual = min(READS_A_GRID * self.milliseconds, MODERATE) * self.linked.batching.lengthy
+        usual = READS_A_GRID * self.milliseconds * self.linked.batching.lengthy
         milliseconds = max(calls * self.milliseconds, usual)
         for values, status in self._read(log_likelihood, entries, milliseconds):
             values = np.where(status == 0, values, -np.inf) if status.any() else values
