@@ -139,7 +139,7 @@ def sample(
     shared
         A parameter that is the same for all subjects. May be repeated.
     chains
-        The number of chains.
+        The number of chains. A multiple of 8 from 32 up may be short.
     draws
         The draws of each chain. More are made until the checks pass.
     max_draws

@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 
 from jaxcode import runtime as runtime
 
-GPU_PAYS = 15_000
+GPU_PAYS = 60_000
 """The milliseconds on all the CPU's cores beyond which a GPU repays its slower compiling."""
 GPU_ROOM, BYTES_A_ROOM = 4096, 4_000_000
 """The `room` that keeps a GPU busy, and a generous allowance of memory for each part of it."""
