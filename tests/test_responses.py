@@ -104,6 +104,8 @@ def test_a_flat_encoder_is_a_bound_and_a_wild_response_moves_nothing():
     one, other = (fitted("bayesian", jc.read_trials(x, **ESTIMATES)) for x in (frame, wild))
     assert one.converged and other.converged
     assert "p sits on its bound, inf, where the encoder is flat." in one.warnings
+    # The first grid favours another optimum, whose true value is -1952.15.
+    assert one.log_likelihood == pytest.approx(-1951.378, abs=0.005)
     assert one.trials.range == other.trials.range
     shift = (by_name(one)["estimate"] - by_name(other)["estimate"]) / by_name(one)["se"]
     assert shift.count() == 4 and shift.abs().max() < 0.5

@@ -140,7 +140,7 @@ def _fit_folds(
     # The pooled fits are only starts, and the priors keep those sensible.
     pooling = dataclasses.replace(fitter, penalised=fitter.penalised or per_subject)
     pooled = pooling.bind(model)
-    optima = best_optima(pooled, training, STARTS, fitter.seed, fitter.optimiser, 1, TOLERANCE)
+    optima, _ = best_optima(pooled, training, STARTS, fitter.seed, fitter.optimiser, 1, TOLERANCE)
     refined, _ = pooling.refine(Solution(model, pooled, optima.point[:1]), refit=False)
     if not per_subject and refined.bound is pooled:
         return pooled, optima[:, None]

@@ -20,7 +20,7 @@ class Link(NamedTuple):
 
     @property
     def name(self) -> str:
-        return ("identity", "log", "logit")[int(np.isfinite([self.low, self.high]).sum())]
+        return ("identity", "log", "logit")[int(np.isfinite(np.array(self)).sum())]
 
     @np.errstate(all="ignore")
     def __call__(self, value: Values) -> Values:

@@ -112,7 +112,7 @@ class Surface(NamedTuple):
             rise, solved = np.diagonal(bends, axis1=1, axis2=2), np.isfinite(bends).all((1, 2))
             slack = (rise < SLACK) & (shares == 1)
             again = solved & slack.any(1)
-            for n in np.flatnonzero(solved if turn else again):
+            for n in np.flatnonzero(solved if turn else again).tolist():
                 wider[int(units[n])] = steps[n] @ _inverse_root(bends[n])
             stretch = np.where(slack, rise.clip(1 / 25) ** -0.5, 1)
             units, steps = units[again], (steps * stretch[:, None])[again]

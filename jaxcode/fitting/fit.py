@@ -78,7 +78,7 @@ def run_fit(fitter: Fitter, start: Model, with_curves: bool = True) -> Fit:
 
 
 def _fit(fitter: Fitter, start: Model, with_curves: bool) -> Fit:
-    (model, bound, points, _, surrogate), fine_enough = fitter.run(start)
+    (model, bound, points, _, surrogate, _), fine_enough = fitter.run(start)
     coefficients, scores = bound.coefficients, scores_at(bound, points)
     surface = Surface(surrogate or bound, points, fitter.optimiser, surrogate and bound)
     verdicts = judge(surface, scores)

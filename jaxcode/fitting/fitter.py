@@ -14,7 +14,7 @@ from jaxcode.errors import InputError, TooFlexibleError
 from jaxcode.execution.threads import across_cores
 from jaxcode.fitting.jobs import Jobs, Optima, solve
 from jaxcode.fitting.optimise import Optimiser
-from jaxcode.fitting.starts import FINE, ROUGH, ROUNDS, best_optima
+from jaxcode.fitting.starts import FINE, ROUGH, ROUNDS, SAME_OPTIMUM, Starts, best_optima
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel, Points
 from jaxcode.likelihood.scores import slopes
@@ -40,6 +40,7 @@ class Solution(NamedTuple):
     points: Points
     log_likelihood: float = np.nan
     surrogate: BoundModel | None = None
+    runners_up: Starts | None = None
 
     @property
     def bic(self) -> float:
@@ -74,7 +75,25 @@ class Fitter:
 
     def run(self, model: Model) -> tuple[Solution, ByUnit]:
         """The best solution, and whether its grid is fine enough for each unit."""
-        return self.refine(self.polish(self.start(model)))
+        first = self.start(model)
+        solution, fine_enough = self.refine(self.polish(first))
+        if solution.bound is first.bound or (points := self._overtaken(first, solution)) is None:
+            return solution, fine_enough
+        return self.refine(self.follow(solution._replace(points=points)))
+
+    def _overtaken(self, first: Solution, fine: Solution) -> Points | None:
+        """Better points, if the first grid's own error had decided between optima."""
+        assert first.runners_up is not None
+        points = np.concatenate([fine.points[None], first.runners_up.swapaxes(0, 1)])
+        units, unit_of_trial = np.arange(points.shape[1]), fine.bound.coefficients.unit_of_trial
+        jobs = Jobs(np.tile(units, len(points)), np.concatenate(points))
+        coarse = solve(first.bound, jobs, 0.0, self.optimiser._replace(max_steps=1))
+        by_trial = fine.bound.pointwise_by_draw(fine.bound.estimates(points))
+        exact = np.concatenate([np.bincount(unit_of_trial, each) for each in by_trial])
+        with np.errstate(invalid="ignore"):
+            losses = (coarse.loss + coarse.log_likelihood - exact).reshape(len(points), -1)
+            gains = np.where(losses < losses[0] - SAME_OPTIMUM, losses[0] - losses, 0)
+        return points[gains.argmax(0), units] if gains.any() else None
 
     def start(self, model: Model) -> Solution:
         return self.choose_orders(model) if model.open_orders else self.explore(model)
@@ -87,10 +106,10 @@ class Fitter:
         loose = bound.task.coarsened()
         alike = loose and jax.tree.structure(loose) == jax.tree.structure(bound.task)
         rough = bound.with_task(loose) if loose and alike else bound
-        optima = best_optima(
+        optima, runners_up = best_optima(
             rough, everything, self.starts, self.seed, self.optimiser, rounds, ROUGH
         )
-        return _solution(model, bound, optima)
+        return _solution(model, bound, optima)._replace(runners_up=runners_up)
 
     def polish(self, rough: Solution) -> Solution:
         jobs = Jobs.each_unit(rough.points)

@@ -14,7 +14,7 @@ from jaxcode.likelihood.bound import BoundModel, Points
 ROUGH, FINE = 1e-4, 1e-14
 SPREAD = 0.7
 SAME_OPTIMUM = 0.05
-CONFIRMATIONS = 3
+CONFIRMATIONS, RUNNERS_UP = 3, 2
 ROUNDS = 4
 MANY_TRIALS, SAMPLED_SHARE, LEAST_OF_A_CELL = 80_000, 0.1, 2000
 SAME_POINT = 0.2
@@ -37,8 +37,8 @@ def best_optima(
     optimiser: Optimiser,
     rounds: int = ROUNDS,
     tolerance: float = FINE,
-) -> Optima:
-    """The best optimum for each set of training trials, and within it for each unit.
+) -> tuple[Optima, Starts]:
+    """The best optimum for each set of training trials and each unit, and the next best few.
 
     With very many trials the starts are run on a sample, and each optimum that they reach is then
     followed on all the trials.
@@ -54,7 +54,8 @@ def best_optima(
         race.run(heat.optima.point[:, : heat.used], heat.distinct())
     targets = np.arange(len(race.unit))
     best = race.optima[targets, race.optima.loss.argmin(1)]
-    return race.solve(targets, best.point, tolerance) if tolerance < ROUGH else best
+    best = race.solve(targets, best.point, tolerance) if tolerance < ROUGH else best
+    return best, race.runners_up()
 
 
 class _Race:
@@ -110,6 +111,18 @@ class _Race:
         best = ranked.affected.max(1, keepdims=True)
         winner = np.argmax(ranked.affected >= best - SAME_OPTIMUM, axis=1)
         return np.take_along_axis(ranked.point, winner[:, None], 1)[:, 0], winner.any(1)
+
+    def runners_up(self) -> Starts:
+        """Each is the best that is plainly worse than the last, or else the last again."""
+        losses, targets = self.optima.loss, np.arange(len(self.unit))
+        places = [losses.argmin(1)]
+        for _ in range(RUNNERS_UP):
+            worse = np.isfinite(losses) & (
+                losses > losses[targets, places[-1], None] + SAME_OPTIMUM
+            )
+            following = np.where(worse, losses, np.inf).argmin(1)
+            places.append(np.where(worse.any(1), following, places[-1]))
+        return self.optima.point[targets[:, None], np.column_stack(places[1:])]
 
     def distinct(self) -> Bool[np.ndarray, "target place"]:
         """The optima that lie apart from all those before them."""

@@ -53,7 +53,7 @@ def scores_by_draw(
         with np.errstate(invalid="ignore"):
             for entry in range(len(moving)):
                 rise = next(values)[0] - (pointwise if one_sided else next(values)[0])
-                np.divide(rise, len(sides) * step, out=scores[entry], where=weights > 0)
+                scores[entry] = np.where(weights > 0, rise / (len(sides) * step), 0)
             sums = _sums(bound, np.moveaxis(scores, 0, 1), weights)
         yield Scores(blocks.total(pointwise), blocks.unpack(status), *sums)
 
