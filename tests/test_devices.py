@@ -48,6 +48,7 @@ def client():
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
+        client.run(jc.use_cache)
         yield client
 
 
@@ -148,6 +149,7 @@ def test_saving_asks_nothing_of_an_open_cluster(client, tmp_path, monkeypatch):
     assert jc.load(tmp_path).log_likelihood == fit.log_likelihood
 
 
+@pytest.mark.slow
 def test_single_precision_gives_an_observer_the_same_errors(tmp_path):
     design = estimation_trials(np.random.default_rng(0).uniform(0, 180, 3000), period=180)
     model = jc.models.for_trials("bayesian", design)

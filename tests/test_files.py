@@ -75,6 +75,7 @@ def test_a_result_outlives_its_reports_failure(monkeypatch, capsys, failure, sta
     assert (jc.load("o").n_parameters, jc.load(waiting).n_parameters) == (1, 2)
 
 
+@pytest.mark.slow
 def test_runs_at_once_get_their_own_folders():
     runs = [start(*FIT, *more) for more in ([], ["--bias"])]
     assert [run.communicate() and run.returncode for run in runs] == [0, 0]

@@ -127,6 +127,7 @@ def test_nested_r_hat_passes_short_chains_and_catches_one_stray_start():
     assert mixing(draws[:-1, -20:])["r_hat"][0] > 1.05
 
 
+@pytest.mark.slow
 def test_many_short_chains_find_what_a_few_long_ones_do(tmp_path):
     sample = functools.partial(jc.sample, Line(), line_trials(subjects=6, each=30, spread=0.3))
     few = sample()

@@ -170,6 +170,7 @@ def test_a_learning_decoder_attracts_and_a_learning_encoder_repels():
     assert pulls["decoder"] > 0.1 and pulls["encoder"] < -0.1
 
 
+@pytest.mark.slow
 def test_a_saved_fit_keeps_its_history_and_its_report_shows_the_learning(tmp_path):
     frame = frame_of(600).assign(subject=0)
     design = jc.read_trials(frame, responses=False, score="trial>1", sequence="block", **LAYOUT)

@@ -103,6 +103,7 @@ def test_real_extremes_and_skewed_stimuli_pass(data, name, layout, count):
         assert len(trials) == count
 
 
+@pytest.mark.slow
 def test_the_default_observer_converges_on_orientations(data):
     trials = jc.read_trials(data / "pascucci2019.csv", stimulus="orientation", **ANGLES)
     fit = jc.fit(jc.models.for_trials("bayesian", trials), trials)
@@ -150,6 +151,7 @@ def test_a_probit_with_correlated_slopes_agrees_with_lme4(data):
     np.testing.assert_allclose(spread["estimate"], [0.467, 0.837], rtol=0.2)
 
 
+@pytest.mark.slow
 def test_precision_falls_with_set_size(data):
     where = ["task=localize", "condition=perception"]
     trials = jc.read_trials(data / "mihali2020.csv", where=where, **SEARCH)
@@ -176,6 +178,7 @@ def test_starts_reach_a_flat_encoders_optimum_beyond_an_efficient_ones(data):
         ("collapsing", 317.57, [1 / 9.104, 2.629, 2.175, 0.1483]),
     ],
 )
+@pytest.mark.slow
 def test_the_monkeys_times_reach_their_best_fits_from_ten_seeds(data, bound, best, values):
     layout = dict(options="coherence", criterion=0, response="correct", first=1, rt="rt")
     where = ["subject=1", "rt>0.1", "rt<1.65"]

@@ -86,6 +86,7 @@ def test_exact_small_counts_converge_by_default():
     assert fitted("bayesian", trials).converged
 
 
+@pytest.mark.slow
 def test_piles_at_a_sliders_ends_are_censored():
     trials = case("slider", **ESTIMATES)
     assert trials.layout.ends == (0, 100)

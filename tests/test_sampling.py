@@ -149,6 +149,7 @@ def test_chains_still_on_their_way_do_not_stretch_the_mass_matrix():
     np.testing.assert_allclose(stretch, [6**0.5, 1], rtol=0.05)
 
 
+@pytest.mark.slow
 def test_priors_hold_in_natural_units_with_no_data(trials):
     model = jc.models.Model(Line()).with_priors(scatter=dist.Gamma(3.0, 2.0))
     drawn = jc.sample_prior(model, trials).tree["posterior/scatter"].to_numpy().ravel()
@@ -288,6 +289,7 @@ def test_global_sensitivity_over_a_posterior_is_all_the_slopes(posterior):
     assert not ranking["bound"][0]
 
 
+@pytest.mark.slow
 def test_every_draw_after_warm_up_is_kept_and_every_divergence_reported(trials, monkeypatch):
     class Cliff(Line):
         def respond(self, features):
@@ -321,11 +323,11 @@ def test_the_checks_cover_subjects_and_equal_arvizs(posterior):
     draws, checks = posterior.tree["posterior"].to_dataset(), posterior.checks
     assert "slope_subject" in draws
     worst = {
-        "max_r_hat": arviz_stats.rhat(draws).max().to_array().max(),
-        "min_ess_bulk": arviz_stats.ess(draws).min().to_array().min(),
+        "max_r_hat": arviz_stats.rhat(draws).max().to_dataarray().max(),
+        "min_ess_bulk": arviz_stats.ess(draws).min().to_dataarray().min(),
         "min_ess_tail": arviz_stats.ess(draws, method="tail", prob=(0.05, 0.95))
         .min()
-        .to_array()
+        .to_dataarray()
         .min(),
     }
     assert {name: checks[name] for name in worst} == pytest.approx(

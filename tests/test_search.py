@@ -102,6 +102,7 @@ def test_proposals_that_the_solver_cannot_finish_are_rejected_and_counted():
     assert not found.converged
 
 
+@pytest.mark.slow
 def test_a_fit_and_its_model_compute_at_the_fitted_values():
     design, display = search_design(400, subjects=2), [0, 0.9]
     model = jc.models.for_trials("search", design, precision="linear")
