@@ -110,6 +110,20 @@ def test_only_a_large_job_goes_to_a_gpu_and_a_users_choice_stands(monkeypatch):
             assert chosen(1000) == chosen(1e9) == own
 
 
+@pytest.mark.parametrize("device, expected", [(None, ("cpu", "gpu")), ("gpu", ("gpu", "gpu"))])
+def test_the_command_line_keeps_single_operations_off_a_gpu(device, expected, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "_unchosen", None)
+    try:
+        devices.prefer(device)
+        outside = jax.config.jax_default_device
+        with device_for(1e9):
+            assert (outside, jax.config.jax_default_device) == expected
+    finally:
+        jax.config.update("jax_default_device", None)
+
+
 def test_one_thread_drives_a_gpu():
     with with_room(16):
         threads = set(across_cores(lambda _: threading.get_ident(), range(8)))

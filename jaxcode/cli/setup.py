@@ -25,14 +25,15 @@ def set_up(device: str | None, float32: bool) -> Iterator[None]:
     import jax
 
     from jaxcode.execution.cache import use_cache
+    from jaxcode.execution.devices import prefer
 
     if device == "gpu" and jax.default_backend() != "gpu":
         raise InputError(
             "--device gpu was asked for, but JAX finds no GPU. On a machine with an NVIDIA card, "
             "install jaxcode with its 'cuda' extra."
         )
-    if device == "gpu":
-        jax.config.update("jax_default_device", "gpu")
+    if jax.default_backend() != "cpu":
+        prefer(device)
     use_cache()
     # Python may crash if it exits while a thread imports, so the pool waits for it.
     with ThreadPoolExecutor(1) as pool:

@@ -1,6 +1,6 @@
 """Leave-one-trial-out cross-validation by Pareto-smoothed importance sampling."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,15 @@ WORST_K, ASSURED = 0.7, 1e-3
 MOST_POINTWISE = 500_000_000
 
 
-def _chunks(posterior: Posterior, draws: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _by_block(
+    posterior: Posterior, draws: int, use: Callable[[np.ndarray, np.ndarray], None]
+) -> None:
+    """`use` is given some trials' numbers at a time, with their log-likelihoods by draw."""
     bound, estimates = posterior.bind(posterior.trials, draws)
     with device_for(len(estimates) * bound.milliseconds):
         blocks = bound.pointwise_by_block(estimates)
-        yield from track(blocks, "Pointwise log-likelihoods", len(bound.blocks.cell))
+        for rows, pointwise in track(blocks, "Pointwise log-likelihoods", len(bound.blocks.cell)):
+            use(rows, pointwise)
 
 
 def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
@@ -40,8 +44,11 @@ def loo(posterior: Posterior, draws: int = 1000) -> pd.DataFrame:
     if draws < 10:
         raise InputError("Leave-one-out scores need at least ten draws.")
     table: Float[np.ndarray, "trial 2"] = np.empty((len(posterior.trials), 2))
-    for rows, pointwise in _chunks(posterior, draws):
+
+    def smooth(rows: np.ndarray, pointwise: np.ndarray) -> None:
         table[rows] = np.column_stack(leave_one_out(np.ascontiguousarray(pointwise)))
+
+    _by_block(posterior, draws, smooth)
     return pd.DataFrame(table, columns=["elpd", "pareto_k"])
 
 
@@ -70,8 +77,7 @@ def with_log_likelihood(posterior: Posterior) -> xr.DataTree:
             "log-likelihoods. loo() and compare() need no such table."
         )
     values = np.empty((len(posterior.draws), len(posterior.trials)))
-    for rows, pointwise in _chunks(posterior, len(values)):
-        values[:, rows] = pointwise.T
+    _by_block(posterior, len(values), values.T.__setitem__)
     tree = posterior.tree.copy()
     values = values.reshape(posterior.checks["chains"], -1, len(values.T))
     coords = {name: tree["posterior"][name] for name in ("chain", "draw")}

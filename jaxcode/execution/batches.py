@@ -21,7 +21,7 @@ from jaxcode.execution.threads import across_cores
 CPU_FITS, STEPS_A_CALL = 10, 6
 """Fits that run side by side pay for each turn of a loop once, but all wait for the slowest."""
 SMALL_FIT = 4
-"""The share below which a fit's evaluation takes no longer than a call from Python."""
+"""The share below which a call from Python is a large part of a fit's time."""
 MOST_DRAWS, FITS_A_UNIT = 16, 16
 WORTH_A_THREAD = 0.5
 """In milliseconds."""

@@ -20,6 +20,7 @@ GPU_ROOM, BYTES_A_ROOM = 4096, 4_000_000
 """The `room` that keeps a GPU busy, and a generous allowance of memory for each part of it."""
 _room = jax.make_user_context(None)
 _driving = threading.RLock()
+_unchosen: str | None = None
 
 
 class Device(Protocol):
@@ -38,8 +39,11 @@ def count_cores() -> int:
 
 def _choice() -> str | Device:
     """The user's or the job's. Work outside any job is small, and stays on the CPU."""
-    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
-    return jax.config.jax_default_device or ("cpu" if has_cpu else jax.default_backend())
+    return jax.config.jax_default_device or _cpu_if_allowed()
+
+
+def _cpu_if_allowed() -> str:
+    return "cpu" if "cpu" in (jax.config.jax_platforms or "cpu") else jax.default_backend()
 
 
 def devices() -> list[Device]:
@@ -70,13 +74,20 @@ def with_room(room: float) -> contextlib.AbstractContextManager:
 @contextlib.contextmanager
 def device_for(milliseconds: float = 0) -> Iterator[None]:
     """Run a job that would take one CPU core this long. A choice made outside it stands."""
-    large = jax.config.jax_default_device is None and milliseconds > GPU_PAYS * count_cores()
+    large = jax.config.jax_default_device == _unchosen and milliseconds > GPU_PAYS * count_cores()
     with (
         jax.default_device(jax.default_backend() if large else _choice()),
         # Threads that shared a GPU would each take all of its room.
         contextlib.nullcontext() if on_cpu() else _driving,
     ):
         yield
+
+
+def prefer(device: str | None) -> None:
+    """For a whole process. With None, even single operations stay off a GPU outside large jobs."""
+    global _unchosen
+    _unchosen = None if device else _cpu_if_allowed()
+    jax.config.update("jax_default_device", device or _unchosen)
 
 
 @contextlib.contextmanager

@@ -89,8 +89,8 @@ class Surface(NamedTuple):
         """
         wider = {}
         for shape in dict.fromkeys(root.shape for root in roots.values()):
-            units = np.array([unit for unit, root in roots.items() if root.shape == shape])
-            wider |= self._widen(units, np.stack([roots[unit] for unit in units]))
+            units = [unit for unit, root in roots.items() if root.shape == shape]
+            wider |= self._widen(np.array(units), np.stack([roots[unit] for unit in units]))
         return wider
 
     def over_whole_steps(self, unit: int, root: Steps, negligible: float) -> Steps | None:

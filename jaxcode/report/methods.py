@@ -21,7 +21,7 @@ REFERENCES = {
     "Research, 15, 1593–1623.",
     "Margossian et al., 2024": "Margossian, C. C., Hoffman, M. D., Sountsov, P., Riou-Durand, L., "
     "Vehtari, A., & Gelman, A. (2024). Nested R-hat: assessing the convergence of Markov chain "
-    "Monte Carlo when running many short chains. Bayesian Analysis.",
+    "Monte Carlo when running many short chains. Bayesian Analysis. doi:10.1214/24-BA1453",
     "Navarro & Fuss, 2009": "Navarro, D. J., & Fuss, I. G. (2009). Fast and accurate calculations "
     "for first-passage times in Wiener diffusion models. Journal of Mathematical Psychology, 53, "
     "222–230.",
