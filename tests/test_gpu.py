@@ -78,26 +78,34 @@ def test_steps_of_any_width_give_each_item_once(count, most):
 def test_running_out_of_memory_halves_the_batch():
     widths, free = [], [5]
 
-    def squares(x):
-        widths.append(blocks_at_once(1))
-        if widths[-1] > free[0]:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return map_steps(jnp.square, x, widths[-1])
+    @jax.custom_batching.custom_vmap
+    def square(x):
+        return x**2
 
-    with with_room(16):
+    @square.def_vmap
+    def side_by_side(width, _, x):
+        widths.append(width)
+        if width > free[0]:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return x**2, True
+
+    def squares(x):
+        if not free[0]:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return map_steps(square, x, blocks_at_once(1))
+
+    program = compiling.compiled(squares)
+    with with_room(4096):
         for _ in range(2):
-            np.testing.assert_array_equal(
-                compiling.compiled(squares)(np.arange(20)), np.arange(20) ** 2
-            )
-        assert widths == [16, 8, 4]
+            np.testing.assert_array_equal(program(np.arange(20)), np.arange(20) ** 2)
+        assert widths == [20, 10, 5]
         free[0] = 0
         with pytest.raises(OSError, match="too little free memory"):
-            compiling.compiled(squares)(np.arange(21))
+            program(np.arange(21))
 
 
 def test_only_a_large_job_goes_to_a_gpu_and_a_users_choice_stands(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(devices, "on_cpu", lambda: False)
 
     def chosen(milliseconds):
         with device_for(milliseconds):
@@ -113,13 +121,14 @@ def test_only_a_large_job_goes_to_a_gpu_and_a_users_choice_stands(monkeypatch):
 @pytest.mark.parametrize("device, expected", [(None, ("cpu", "gpu")), ("gpu", ("gpu", "gpu"))])
 def test_the_command_line_keeps_single_operations_off_a_gpu(device, expected, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "_unchosen", None)
     try:
         devices.prefer(device)
-        outside = jax.config.jax_default_device
+        assert jax.config.jax_default_device == (device or jax.devices("cpu")[0])
         with device_for(1e9):
-            assert (outside, jax.config.jax_default_device) == expected
+            large = jax.config.jax_default_device
+        with device_for(1000), device_for(1e9):
+            assert (jax.config.jax_default_device, large) == expected
     finally:
         jax.config.update("jax_default_device", None)
 

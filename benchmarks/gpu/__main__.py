@@ -42,10 +42,13 @@ def main(folder):
                 for device in devices
             ]
             passed.append(side_by_side(calls, deadline))
-    if names := [name for name in names if name in jobs.JOBS]:
+    # Sampling is ready last and takes longest, so the other jobs do not wait for it.
+    short = [name for name in names if name in jobs.JOBS and name != "sampling"]
+    if groups := list(filter(None, [short, ["sampling"] * ("sampling" in names)])):
         table(*jobs.HEADER)
-        turns = jobs.Turns(SPAWN.Barrier(len(names)), SPAWN.Lock())
-        passed.append(side_by_side([(jobs.run, x, turns, rehearse) for x in names], deadline))
+    for group in groups:
+        turns = jobs.Turns(SPAWN.Barrier(len(group)), SPAWN.Lock())
+        passed.append(side_by_side([(jobs.run, x, turns, rehearse) for x in group], deadline))
     return 0 if all(passed) else 1
 
 

@@ -1,6 +1,6 @@
 """Large jobs on a GPU, and on all the cores of the CPU beside it.
 
-All compile at once, in a process each. Then they take turns to be timed on a quiet machine.
+Jobs compile at once, in a process each. Then they take turns to be timed on a quiet machine.
 """
 
 import contextlib

@@ -25,6 +25,8 @@ SMALL_FIT = 4
 MOST_DRAWS, FITS_A_UNIT = 16, 16
 WORTH_A_THREAD = 0.5
 """In milliseconds."""
+narrowed = jax.make_user_context(1)
+"""Inside `narrowed(2)`, steps are half as wide: the outermost, or else those within it."""
 
 
 def blocks_at_once(share: float) -> int:
@@ -66,8 +68,12 @@ def even_width(count: int, most: int) -> int:
 def map_steps[Result](function: Callable[[PyTree], Result], items: PyTree, most: int) -> Result:
     """`vmap`, over at `most` so many items at a time."""
     count = len(jax.tree.leaves(items)[0])
-    width = even_width(count, most)
-    with contextlib.nullcontext() if on_cpu() else with_room(room() / width):
+    full, factor = even_width(count, most), narrowed.value
+    width = even_width(count, max(1, int(full / factor)))
+    with (
+        contextlib.nullcontext() if on_cpu() else with_room(room() / full),
+        narrowed(max(1, factor * width / full)),
+    ):
         if count == 1:
             # Without `vmap` a loop need not mask its updates, and a branch is really skipped.
             return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], items)))

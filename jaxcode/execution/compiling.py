@@ -2,18 +2,22 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
-from jaxcode.execution.devices import device_for, on_cpu, room, with_room
+from jaxcode.execution.batches import narrowed
+from jaxcode.execution.devices import device_for, on_cpu
 from jaxcode.execution.tracing import kept
 
 BRIEF = 100.0
 """The milliseconds of running below which optimising for a CPU costs more time than it saves."""
 MOST_HALVINGS = 6
-_halvings: dict[Callable, int] = {}
+_halvings: dict[tuple, int] = {}
+_driving = threading.RLock()
 
 
 def compiled(
@@ -41,13 +45,15 @@ def jitted(function: Callable, static: tuple[int, ...], brief: bool) -> Callable
 
 def _within_memory(program: Callable, arguments: tuple) -> PyTree:
     """A program that runs out of memory is made again, with half as much side by side."""
-    while _halvings.get(program, 0) <= MOST_HALVINGS:
+    key = (program, *map(np.shape, jax.tree.leaves(arguments)))
+    for halvings in range(_halvings.get(key, 0), MOST_HALVINGS + 1):
         try:
-            with with_room(room() / 2 ** _halvings.get(program, 0)):
+            # Threads that ran programs at once would each take all of the room.
+            with _driving, narrowed(2**halvings):
                 return jax.block_until_ready(program(*arguments))
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            _halvings[program] = _halvings.get(program, 0) + 1
-    _halvings.pop(program, None)
+            _halvings[key] = halvings + 1
+    _halvings.pop(key, None)
     raise OSError("The GPU has too little free memory for this job. Free some, or use the CPU.")

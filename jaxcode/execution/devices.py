@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import threading
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -19,8 +18,6 @@ GPU_PAYS = 60_000
 GPU_ROOM, BYTES_A_ROOM = 4096, 4_000_000
 """The `room` that keeps a GPU busy, and a generous allowance of memory for each part of it."""
 _room = jax.make_user_context(None)
-_driving = threading.RLock()
-_unchosen: str | None = None
 
 
 class Device(Protocol):
@@ -32,6 +29,10 @@ class Device(Protocol):
     def memory_stats(self) -> dict[str, int] | None: ...
 
 
+_unchosen: Device | None = None
+"""JAX's default device while neither the user nor a job has chosen one."""
+
+
 def count_cores() -> int:
     """The cores this process may use, which on a cluster is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -39,10 +40,8 @@ def count_cores() -> int:
 
 def _choice() -> str | Device:
     """The user's or the job's. Work outside any job is small, and stays on the CPU."""
-    return jax.config.jax_default_device or _cpu_if_allowed()
-
-
-def _cpu_if_allowed() -> str:
+    if (chosen := jax.config.jax_default_device) not in (None, _unchosen):
+        return chosen
     return "cpu" if "cpu" in (jax.config.jax_platforms or "cpu") else jax.default_backend()
 
 
@@ -74,19 +73,16 @@ def with_room(room: float) -> contextlib.AbstractContextManager:
 @contextlib.contextmanager
 def device_for(milliseconds: float = 0) -> Iterator[None]:
     """Run a job that would take one CPU core this long. A choice made outside it stands."""
-    large = jax.config.jax_default_device == _unchosen and milliseconds > GPU_PAYS * count_cores()
-    with (
-        jax.default_device(jax.default_backend() if large else _choice()),
-        # Threads that shared a GPU would each take all of its room.
-        contextlib.nullcontext() if on_cpu() else _driving,
-    ):
+    free = jax.config.jax_default_device in (None, _unchosen)
+    large = free and milliseconds > GPU_PAYS * count_cores()
+    with jax.default_device(jax.default_backend() if large else _choice()):
         yield
 
 
 def prefer(device: str | None) -> None:
     """For a whole process. With None, even single operations stay off a GPU outside large jobs."""
     global _unchosen
-    _unchosen = None if device else _cpu_if_allowed()
+    _unchosen = None if device else devices()[0]
     jax.config.update("jax_default_device", device or _unchosen)
 
 

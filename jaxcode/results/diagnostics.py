@@ -65,7 +65,9 @@ def figures(table: pd.DataFrame, stats: Statistics) -> dict[str, float]:
     if not stats:
         return found
     with np.errstate(all="ignore"):
-        e_bfmi = np.mean(np.diff(stats["energy"]) ** 2, axis=1) / stats["energy"].var(axis=1)
+        energy = stats["energy"]
+        energy = energy.reshape(count_superchains(len(energy)), -1, energy.shape[1])
+        e_bfmi = np.mean(np.diff(energy) ** 2, axis=(1, 2)) / energy.var(axis=(1, 2))
     return found | {
         "depth_limit_hits": int(np.sum(stats["n_steps"] >= 2**DEEPEST - 1)),
         "min_e_bfmi": float(e_bfmi.min()),

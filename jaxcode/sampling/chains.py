@@ -11,7 +11,7 @@ from numpyro.infer.hmc_util import dual_averaging
 
 from jaxcode.execution.batches import batch_on_gpu, map_devices
 from jaxcode.execution.compiling import compiled
-from jaxcode.execution.devices import device_for, place
+from jaxcode.execution.devices import device_for, devices, place
 from jaxcode.sampling.approximation import Approximation
 from jaxcode.sampling.hierarchy import Hierarchy, Position
 from jaxcode.sampling.moves import Draw, jump, nuts
@@ -85,9 +85,11 @@ def advance(
     """Each chain's draws and statistics, and the step size that it arrived at."""
     geometry = geometry._replace(root=np.stack([geometry.root, np.linalg.inv(geometry.root)]))
     with device_for(len(chains) * EVALUATIONS_A_CHAIN * target.hierarchy.milliseconds):
-        shared, batch = place((target, geometry, plan)), place((starts, chains), batched=True)
-        draws, step_size = compiled(_advance)(shared, batch)
-    draws, step_size = jax.device_get((draws, step_size))
+        # A cluster's worker may have more devices than the client that made the batch.
+        rows = np.resize(np.arange(len(chains)), len(chains) + -len(chains) % len(devices()))
+        shared, batch = place((target, geometry, plan)), (starts[rows], chains[rows])
+        ends = jax.device_get(compiled(_advance)(shared, place(batch, batched=True)))
+    draws, step_size = jax.tree.map(lambda x: x[: len(chains)], ends)
     return {k: x[:, : plan.iterations] for k, x in draws.items()} | {"step_size": step_size}
 
 
