@@ -62,6 +62,7 @@ def test_the_papers_bic_values():
         assert coefficients.charges[0] - 2 * log_likelihood == pytest.approx(bic, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_papers_performance_ratios():
     design = jc.analysis.averaging_design(subjects=3, trials=100_000)
     priors, gap = design.condition("prior"), difference(design.inputs)

@@ -65,6 +65,7 @@ def test_slightly_different_data_need_the_same_programs():
 
 
 @pytest.mark.parametrize("precision, far", [(60, False), (300, True)])
+@pytest.mark.slow
 def test_a_fine_grids_optimum_is_reached_from_a_coarse_one(precision, far, monkeypatch):
     model, trials = estimation(400, precision=precision)
     model, grids, minimise = model.fix(p=1, lapse=0.01).rebuild(grid=32), set(), Lanes.minimise

@@ -20,6 +20,7 @@ def counts(subjects=3):
     )
 
 
+@pytest.mark.slow
 def test_counts_give_the_fit_of_their_trials(tmp_path):
     frame = counts()
     single = frame.loc[frame.index.repeat(frame["n"])]

@@ -29,6 +29,7 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(page, tmp_path, monk
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_the_notebooks_run_and_their_fits_converge(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cells, names = json.loads(path.read_text(encoding="utf-8"))["cells"], {"__name__": "__main__"}

@@ -129,7 +129,12 @@ def contract_case(case, subjects=1):
     return model, dataclasses.replace(trials.with_response(response), subject=subject)
 
 
-@pytest.mark.parametrize("case", CONTRACT)
+LENGTHY = {"learning", "detection", "several items", "narrow bins", "collapse"}
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=[pytest.mark.slow] * (x in LENGTHY)) for x in CONTRACT]
+)
 def test_gradients_scores_and_curvature_match_finite_differences(case):
     model, trials = contract_case(case)
     assert_contract(BoundModel(model.task.adapt(trials), trials), case in KINKED)
@@ -243,10 +248,8 @@ def coverage(sizes, runs=2000, together=40):
     return np.mean(covered)
 
 
-SLOWLY = [pytest.param([40] * count, marks=pytest.mark.slow) for count in (3, 5, 20)]
-
-
-@pytest.mark.parametrize("sizes", [[200, 20, 20, 40, 20], *SLOWLY], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [[200, 20, 20, 40, 20], [40] * 3, [40] * 5, [40] * 20], ids=str)
 def test_intervals_from_few_subjects_cover(sizes):
     assert coverage(sizes) >= 0.93
 

@@ -106,6 +106,7 @@ def test_a_damaged_piece_is_done_again():
         assert piece.stat().st_size == len(whole)
 
 
+@pytest.mark.slow
 def test_a_damaged_compilation_is_made_again(tmp_path):
     own = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
     start("simulate", *FIT[1:], **own).communicate()

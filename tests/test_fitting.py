@@ -107,6 +107,7 @@ def odd_subjects(experiment):
     )
 
 
+@pytest.mark.slow
 def test_batched_fits_equal_single_ones_whatever_the_rows_order(experiment):
     frame, model = odd_subjects(experiment), jc.models.noise(experiment.range, 2)
     trials = jc.read_trials(frame.sample(frac=1, random_state=0), range=experiment.range)

@@ -105,6 +105,7 @@ class Leaky(AbstractRule):
         return (1 - self.weight.value) * lasting + self.weight.value * state
 
 
+@pytest.mark.slow
 def test_a_rule_of_ones_own_is_used_and_a_weight_of_0_is_no_learning():
     trials = jc.read_trials(frame_of(), **LAYOUT)
     rule = Leaky(jc.positive("weight", 0.6))
@@ -152,6 +153,7 @@ def test_order_comes_from_the_rows_or_from_columns():
         assert np.isfinite(scores(learner(unordered, None), unordered)).all()
 
 
+@pytest.mark.slow
 def test_a_formula_on_a_number_leaves_the_history_whole():
     trials = jc.read_trials(frame_of(600).assign(subject=0), **LAYOUT)
     bound, estimates = bind(learner(trials), trials, None, "motor_noise ~ stimulus")

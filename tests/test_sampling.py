@@ -159,6 +159,7 @@ def test_priors_hold_in_natural_units_with_no_data(trials):
     np.testing.assert_allclose(found[["estimate", "se"]].iloc[0], [1.5, 0.866], rtol=0.12)
 
 
+@pytest.mark.slow
 def test_conditions_shared_parameters_and_contrasts():
     trials = line_trials(subjects=6, each=40, spread=0.2)
     steeper = trials.response + trials.inputs["x"] * (trials.condition("half") == "1")
@@ -272,6 +273,7 @@ def test_a_wrong_surrogate_leaves_the_posterior_as_it_is(trials):
     assert 0.05 < found.checks["surrogate_rejection_rate"] < 0.5
 
 
+@pytest.mark.slow
 def test_jumps_reach_both_modes_of_each_subject():
     class Unsigned(Line):
         def respond(self, features):

@@ -83,6 +83,7 @@ def test_one_deadline_cannot_separate_growth_from_its_start():
     )
 
 
+@pytest.mark.slow
 def test_a_failed_solve_fails_the_fit():
     design = search_design(40)
     trials = jc.simulate(jc.models.for_trials("search", design, precision="constant"), design)

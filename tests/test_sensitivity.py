@@ -107,6 +107,7 @@ def test_planning_matches_the_closed_forms_of_a_regression():
     np.testing.assert_allclose(designs["relative_se"], [3, 1], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_unnormalised_transform_has_two_undetermined_directions(experiment):
     loose, usual = (jc.models.transform(experiment.range, 4, normalise=n) for n in (False, True))
     assert analysis.identifiability(loose, experiment).n_undetermined == 2

@@ -10,7 +10,7 @@ import scipy.sparse
 from jaxtyping import Float, Int
 
 from jaxcode.execution.batches import fits_a_call, fits_at_once
-from jaxcode.execution.devices import count_cores, on_cpu, place
+from jaxcode.execution.devices import count_cores, on_cpu
 from jaxcode.execution.threads import across_cores
 from jaxcode.fitting.lanes import Ends, Lanes
 from jaxcode.fitting.optimise import Optimiser
@@ -68,7 +68,7 @@ class Optima:
 def solve(bound: BoundModel, jobs: Jobs, tolerance: float, optimiser: Optimiser) -> Optima:
     batching, optima = bound.linked.batching, Optima.unsolved(jobs.unit.shape, bound.width)
     milliseconds = EVALUATIONS_A_FIT * bound.milliseconds if batching.lengthy else np.inf
-    task, objective = place((bound.linked, bound.objective(jobs.weights)))
+    task, objective = bound.linked, bound.objective(jobs.weights)
     firsts, counts = bound.blocks_of(np.arange(len(bound.coefficients.sizes)))
     octave = np.ceil(np.log2(counts))
     selection = Selection(

@@ -309,7 +309,7 @@ class BoundModel:
     def objective(self, weights: Float[np.ndarray, "weighting block place"] | None) -> Objective:
         """Of all the units, for fits to select from. By default every trial counts."""
         tilt = np.zeros(self.reach.shape) if self.tilt is None else self.tilt
-        parts: PyTree = (self.position, self.prior_share, self.reach, tilt)
+        parts = place((self.position, self.prior_share, self.reach, tilt))
         return Objective(*self._data, self._weights if weights is None else place(weights), *parts)
 
     def joint_objective(self) -> Objective:
