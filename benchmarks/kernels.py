@@ -11,7 +11,7 @@ import numpy as np
 import jaxcode as jc
 from benchmarks.cases import TASKS, case
 from benchmarks.common import row, table
-from jaxcode.execution.devices import GPU_ROOM, with_room
+from jaxcode.execution.devices import GPU_ROOM, device_for, with_room
 from jaxcode.fitting.optimise import begin, turn
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.objective import Selection
@@ -57,7 +57,7 @@ def of_turn(model, trials):
 
 if __name__ == "__main__":
     table("Task", "NUTS gradient", "With loops", "Optimiser's turn", "With loops")
-    with with_room(GPU_ROOM):
+    with with_room(GPU_ROOM), device_for():
         for task in TASKS:
             model, trials, by = case(task, 37, 400)
             row(task, *of_gradient(model, trials, by), *of_turn(model, trials))

@@ -9,9 +9,6 @@ import jax
 
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
-# In single precision a GPU would keep only three digits of a matrix product's factors.
-if jax.config.jax_default_matmul_precision is None:
-    jax.config.update("jax_default_matmul_precision", "highest")
 # JAX would take most of a GPU's memory at once, and leave none for another process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # A device runs queued work in order. Run inline, each thread's work gets a core of its own.

@@ -13,7 +13,7 @@ from helpers import Line, estimation_trials, line_trials
 
 import jaxcode as jc
 from jaxcode.execution import compiling
-from jaxcode.execution.devices import with_room
+from jaxcode.execution.devices import device_for, with_room
 from jaxcode.fitting import lanes
 from jaxcode.sampling import chains
 
@@ -82,9 +82,8 @@ def test_a_gpus_batches_agree_with_a_cpus(here):
 
 def test_a_workers_matrix_products_keep_full_precision(client):
     def lowered():
-        import jaxcode.fitting.fit  # noqa: F401
-
-        return jax.jit(jax.numpy.dot).lower(*np.ones((2, 3, 3), np.float32)).as_text()
+        with with_room(64), device_for():
+            return jax.jit(jax.numpy.dot).lower(*np.ones((2, 3, 3), np.float32)).as_text()
 
     assert "HIGHEST" in client.submit(lowered).result()
 

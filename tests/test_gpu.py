@@ -26,7 +26,7 @@ TASKS = ("general", "two items", "collapse", "learning", "search", "trace")
 
 
 def assert_suits_cuda(function, *arguments):
-    with with_room(64):
+    with with_room(64), device_for():
         text = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments).mlir_module()
     assert not re.search(r"custom_call @\w*(callback|lapack)", text)
     products = re.findall(r"stablehlo\.dot_general .*", text)
@@ -52,6 +52,15 @@ def test_the_optimiser_and_the_sampler_lower_for_cuda(case):
     shared = (chains.Target(hierarchy), geometry, chains.Plan(5, 0.1, 0.8, 0, 0, True, 2))
     batch = (np.zeros((2, size + hierarchy.n_offsets)), np.arange(2))
     assert_suits_cuda(chains._advance, shared, batch)
+
+
+def test_the_hierarchy_keeps_full_precision_in_a_users_own_program():
+    hierarchy = jc.numpyro_model(*contract_case("general", subjects=2))
+    gradient = jax.grad(lambda x: hierarchy.potential(x, hierarchy.flat))
+    with with_room(64):
+        text = jax.jit(gradient).lower(np.zeros(hierarchy.n_hyper + hierarchy.n_offsets)).as_text()
+    products = re.findall(r"stablehlo\.dot_general .*", text)
+    assert products and all("HIGHEST" in line for line in products)
 
 
 @pytest.mark.parametrize("case", ["criterion", "circular bins", "times"])

@@ -75,8 +75,17 @@ def device_for(milliseconds: float = 0) -> Iterator[None]:
     """Run a job that would take one CPU core this long. A choice made outside it stands."""
     free = jax.config.jax_default_device in (None, _unchosen)
     large = free and milliseconds > GPU_PAYS * count_cores()
-    with jax.default_device(jax.default_backend() if large else _choice()):
+    with jax.default_device(jax.default_backend() if large else _choice()), _full_precision():
         yield
+
+
+def _full_precision() -> contextlib.AbstractContextManager:
+    """In single precision a GPU would keep only three digits of a matrix product's factors.
+
+    A CPU keeps all anyway, and is slower when asked to.
+    """
+    chosen = jax.config.jax_default_matmul_precision
+    return jax.default_matmul_precision(chosen or (None if on_cpu() else "highest"))
 
 
 def prefer(device: str | None) -> None:
@@ -89,7 +98,7 @@ def prefer(device: str | None) -> None:
 @contextlib.contextmanager
 def inside_users_program() -> Iterator[None]:
     """For code that the user's own `jax.jit` may trace, to run on JAX's default device."""
-    with jax.default_device(jax.config.jax_default_device or jax.default_backend()):
+    with jax.default_device(jax.config.jax_default_device or jax.default_backend()), device_for():
         yield
 
 

@@ -15,6 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxcode.effects.population import Numbers
+from jaxcode.execution.devices import inside_users_program
 from jaxcode.numerics.normal import fast_log
 
 BySubject = Float[Numbers, "subject position"]
@@ -128,6 +129,7 @@ def _whitened(precision: Array, pull: Array, offsets: Standard) -> tuple[tuple, 
 
 
 @_normal_deviations.defjvp
+@inside_users_program()
 def _normal_deviations_jvp(primals: tuple, tangents: tuple) -> tuple:
     """By products alone. JAX's own rule takes four more triangular solves."""
     (values, inverse, mean), offsets = _whitened(*primals), primals[2]

@@ -201,6 +201,7 @@ class Hierarchy(eqx.Module):
         )
         self._around(group, approximation, observed)
 
+    @inside_users_program()
     def _around(
         self, group: Array, approximation: Approximation | None, observed: bool = True
     ) -> None:
@@ -228,7 +229,6 @@ def _vector(name: str, prior: dist.Distribution, size: int) -> Array:
 
 
 @eqx.filter_custom_jvp
-@inside_users_program()
 def _log_likelihood(point: Array, task: LinkedTask, objective: Objective) -> Array:
     return objective.log_likelihoods(task, point).sum()
 
