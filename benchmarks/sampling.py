@@ -1,7 +1,7 @@
 """Least effective samples a second over the group's values, warm-up included.
 
 Every sampler is a new process with the same priors and cores, and four chains. A peer's draws are
-doubled until it passes jaxcode's checks, and only that last run is timed. Name peers to run only
+doubled until it mixes as jaxcode requires, and only that last run is timed. Name peers to run only
 those. Set PYMC_PYTHON to a Python with PyMC and nutpie, and CMDSTAN to a CmdStan folder.
 """
 
@@ -62,7 +62,8 @@ def peer(folder, module, data, seed, python):
             count_cores(),
         )
         run = measure(folder, *line, python=python)
-        if run[3] or (draws := 2 * draws) > MOST_DRAWS:
+        # More draws cure slow mixing, but no divergence.
+        if well_mixed(run[2]).all() or (draws := 2 * draws) > MOST_DRAWS:
             return run
 
 

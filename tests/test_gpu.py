@@ -115,6 +115,7 @@ def test_running_out_of_memory_halves_the_batch():
 
 def test_only_a_large_job_goes_to_a_gpu_and_a_users_choice_stands(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
 
     def chosen(milliseconds):
         with device_for(milliseconds):
@@ -130,6 +131,7 @@ def test_only_a_large_job_goes_to_a_gpu_and_a_users_choice_stands(monkeypatch):
 @pytest.mark.parametrize("device, expected", [(None, ("cpu", "gpu")), ("gpu", ("gpu", "gpu"))])
 def test_the_command_line_keeps_single_operations_off_a_gpu(device, expected, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "_unchosen", None)
     try:
         devices.prefer(device)
