@@ -20,10 +20,7 @@ FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast"}
 
 
 def kernels(function, *arguments):
-    return count(jax.jit(function).lower(*arguments).compile().as_text())
-
-
-def count(text):
+    text = jax.jit(function).lower(*arguments).compile().as_text()
     bodies = dict(re.findall(r"^(?:ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", text, re.M | re.S))
 
     def inside(name):

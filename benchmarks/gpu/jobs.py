@@ -80,17 +80,17 @@ def run(name, turns, rehearse):
 def optimising(bench):
     """Gathers the seconds that each device spends in minimisations."""
     from jaxcode.comparing import crossvalidation
-    from jaxcode.fitting import curvature, fitter, jobs, starts
+    from jaxcode.fitting import fitter, jobs, starts
 
-    seconds = {"cpu": 0.0, "gpu": 0.0}
+    seconds, untimed = {"cpu": 0.0, "gpu": 0.0}, jobs.solve
 
     def solve(*arguments):
-        optima, spent = timed(jobs.solve, *arguments)
+        optima, spent = timed(untimed, *arguments)
         seconds[bench.device] += spent
         return optima
 
     with contextlib.ExitStack() as stack:
-        for module in (crossvalidation, curvature, fitter, starts):
+        for module in (crossvalidation, fitter, jobs, starts):
             stack.enter_context(mock.patch.object(module, "solve", solve))
         yield seconds
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxcode.fitting.jobs import Jobs, solve
+from jaxcode.fitting.jobs import Jobs, evaluate
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.likelihood.bound import BoundModel, Points
 from jaxcode.runtime import single_precision
@@ -44,8 +44,7 @@ class Surface(NamedTuple):
         points = self.points[units, None].repeat(count, axis=1)
         points[:, 1:, :size] += moves.mT
         jobs = Jobs(units.repeat(count), np.concatenate(points))
-        # An optimiser's first turn only evaluates.
-        ends = solve(self.bound, jobs, 0.0, self.optimiser._replace(max_steps=1))
+        ends = evaluate(self.bound, jobs, self.optimiser)
         gradients = np.where(np.isfinite(ends.loss)[:, None], ends.gradient[:, :size], np.nan)
         return ends.loss.reshape(-1, count), gradients.reshape(len(units), count, size)
 

@@ -12,7 +12,7 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import Predictors
 from jaxcode.errors import InputError, TooFlexibleError
 from jaxcode.execution.threads import across_cores
-from jaxcode.fitting.jobs import Jobs, Optima, solve
+from jaxcode.fitting.jobs import Jobs, Optima, evaluate, solve
 from jaxcode.fitting.optimise import Optimiser
 from jaxcode.fitting.starts import FINE, ROUGH, ROUNDS, SAME_OPTIMUM, Starts, best_optima
 from jaxcode.likelihood import grids
@@ -87,7 +87,7 @@ class Fitter:
         points = np.concatenate([fine.points[None], first.runners_up.swapaxes(0, 1)])
         units, unit_of_trial = np.arange(points.shape[1]), fine.bound.coefficients.unit_of_trial
         jobs = Jobs(np.tile(units, len(points)), np.concatenate(points))
-        coarse = solve(first.bound, jobs, 0.0, self.optimiser._replace(max_steps=1))
+        coarse = evaluate(first.bound, jobs, self.optimiser)
         by_trial = fine.bound.pointwise_by_draw(fine.bound.estimates(points))
         exact = np.concatenate([np.bincount(unit_of_trial, each) for each in by_trial])
         with np.errstate(invalid="ignore"):
@@ -126,7 +126,7 @@ class Fitter:
             if not np.isfinite(tilt).all():
                 break
             coarse, jobs = coarse.tilted(tilt), Jobs.each_unit(points)
-            before = solve(coarse, jobs, 0.0, self.optimiser._replace(max_steps=1))
+            before = evaluate(coarse, jobs, self.optimiser)
             after = solve(coarse, jobs, FINE, self.optimiser._replace(max_steps=100))
             points, gain = after.point, np.max(before.loss - after.loss)
             if gain < SETTLED:

@@ -97,6 +97,11 @@ def solve(bound: BoundModel, jobs: Jobs, tolerance: float, optimiser: Optimiser)
     return optima
 
 
+def evaluate(bound: BoundModel, jobs: Jobs, optimiser: Optimiser) -> Optima:
+    """The values at the starts. An optimiser's first turn only evaluates, and is compiled."""
+    return solve(bound, jobs, 0.0, optimiser._replace(max_steps=1))
+
+
 def _jobs_a_thread(jobs: int, together: int, lanes: int) -> int:
     if not on_cpu():
         return jobs

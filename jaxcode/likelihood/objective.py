@@ -99,8 +99,8 @@ def block_loss(
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Also the block's log-likelihood."""
     estimates, log_prior = task.constrain(coordinates)
-    log_likelihood = _weighted_sum(weights, task.pointwise(estimates, inputs, response)[0])
-    prior = 0 if prior_share is None else _weighted_sum(prior_share, log_prior)
+    log_likelihood = weighted_sum(weights, task.pointwise(estimates, inputs, response)[0])
+    prior = 0 if prior_share is None else weighted_sum(prior_share, log_prior)
     return -log_likelihood - prior, log_likelihood
 
 
@@ -115,5 +115,5 @@ def leash[Numbers: (Array, np.ndarray)](point: Numbers, reach: Numbers) -> tuple
     return PULL * (length - 1), PULL * excess / length
 
 
-def _weighted_sum(weights: Array, values: Array) -> Array:
+def weighted_sum(weights: Array, values: Array) -> Array:
     return jnp.sum(jnp.where(weights > 0, weights * values, 0))

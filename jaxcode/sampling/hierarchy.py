@@ -16,7 +16,7 @@ from jaxcode.effects.population import Loadings, Population, Scales
 from jaxcode.execution.devices import inside_users_program, place
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.linked import LinkedTask
-from jaxcode.likelihood.objective import Objective
+from jaxcode.likelihood.objective import Objective, weighted_sum
 from jaxcode.numerics.distributions import Ordered
 from jaxcode.parameters import Parameter, parameters_of
 from jaxcode.sampling.approximation import (
@@ -181,7 +181,7 @@ class Hierarchy(eqx.Module):
         values |= {f"correlation_{number}": each for number, each in enumerate(pairs, 1)}
         # This is the density of the group's sites, in one pass and not one for each.
         log_priors = jax.vmap(self.task.constrain)(group[self.entry_row])[1]
-        log_prior = jnp.sum(jnp.where(self.entry_share > 0, self.entry_share * log_priors, 0))
+        log_prior = weighted_sum(self.entry_share, log_priors)
         return potential_energy(self._around, (group, approximation), {}, values) - log_prior
 
     def __call__(
