@@ -13,6 +13,9 @@ if "JAX_ENABLE_X64" not in os.environ:
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # A device runs queued work in order. Run inline, each thread's work gets a core of its own.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
+# Stored programs are read only by the JAX that wrote them, so they need none of the long
+# stand-ins that older ones would. One for the gamma function doubled a fit's compiling.
+jax.config.update("jax_export_ignore_forward_compatibility", True)
 # XLA leaves half of a wide vector unit idle unless asked. The user's own flags come last and win.
 os.environ["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512 " + os.environ.get("XLA_FLAGS", "")
 

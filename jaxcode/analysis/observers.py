@@ -10,6 +10,7 @@ import pandas as pd
 from jaxcode.analysis.conditions import conditions_of
 from jaxcode.errors import InputError
 from jaxcode.execution.compiling import compiled
+from jaxcode.execution.threads import across_cores
 from jaxcode.likelihood import grids
 from jaxcode.models.model import as_model
 from jaxcode.observers.curves import POINTS, profile
@@ -75,9 +76,8 @@ def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.Data
         return pd.DataFrame(jax.device_get(program(observer, precision, x, success)))
 
     def agree(coarse: Observer, fine: Observer) -> bool:
-        change = (
-            (table_of(fine) - table_of(coarse))[["bias", "variability"]].abs().max(axis="columns")
-        )
+        one, other = across_cores(table_of, (fine, coarse))
+        change = (one - other)[["bias", "variability"]].abs().max(axis="columns")
         return (change < STABLE * np.asarray(space.stretch(x))).all()
 
     # A coarser grid would seldom pass, and each that is tried costs a compilation.

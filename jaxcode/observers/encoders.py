@@ -84,6 +84,20 @@ class Code(eqx.Module):
         """Times `features`, the kernel's log densities for any stimulus."""
         return kernel if self.scatter is None else jnp.pad(self.at_cells(kernel), ((1, 0), (0, 0)))
 
+    def measurements(
+        self, stimuli: Float[Array, " trial"], variance: Float[Array, ""], count: int
+    ) -> Float[Array, " count"]:
+        """A grid over those that stimuli on an interval can give.
+
+        It is as even in the stimulus as the noise allows. One that is even in the code would be
+        sparse just where the code is flat, and the noise matters most.
+        """
+        space = self.cells.space
+        ends = space.to_unit(jnp.stack([stimuli.min(), stimuli.max()]))
+        codes = self(space.from_unit(jnp.linspace(ends[0], ends[1], count)))
+        below, above = 4 * jnp.sqrt(variance) + 2 * jnp.diff(codes)[np.array([0, -1])]
+        return codes + jnp.linspace(-below, above, count)
+
     def _half(self, x: Values) -> tuple[Array, Values]:
         """The half of a cell that a stimulus lies in, and how far through it."""
         t, halves = self.cells.space.to_unit(x), 2 * self.cells.size

@@ -40,11 +40,12 @@ class Mixture(NamedTuple):
 
 
 class Decoded(eqx.Module):
-    """The estimate, on the unit coordinate, at each of an even grid of measurements."""
+    """The estimate, on the unit coordinate, at measurements that lie a `step` apart."""
 
     code: Code
     log_prior: Float[Array, " cell"]
     measurements: Nodes
+    step: Float[Array, "*measurement"]
     estimates: Nodes
     variance: Float[Array, ""]
 
@@ -52,16 +53,15 @@ class Decoded(eqx.Module):
     def space(self) -> AbstractSpace:
         return self.code.cells.space
 
-    @property
-    def step(self) -> Array:
-        return self.measurements[1] - self.measurements[0]
-
     def weighting(self, blur: ArrayLike = 0.0) -> Float[Array, "feature measurement"]:
         """Times a stimulus's features, the log probability of each measurement."""
         # A kernel narrower than the grid is widened, so that the weights always sum to one.
         variance = soft_maximum(self.variance - blur, (NARROWEST * self.step) ** 2) + blur
         kernel = self.space.kernel(self.measurements, variance, blur)
-        total = jax.nn.logsumexp(self.space.features(jnp.array(0.5)) @ kernel)
+        if self.step.ndim:
+            total = -fast_log(self.step)
+        else:
+            total = jax.nn.logsumexp(self.space.features(jnp.array(0.5)) @ kernel)
         return self.code.weighting(kernel.at[0].add(-total))
 
     def weights(self, x: Values, weighting: Array | None = None) -> Float[Array, "... measurement"]:
@@ -79,7 +79,7 @@ class Decoded(eqx.Module):
         variance is moved into the kernels. That is exact where the estimate is linear over a step.
         """
         wanted = (BLUR * self.step) ** 2
-        blur = wanted * jnp.exp(-variance / (wanted * jnp.max(self._slopes[0] ** 2) + 1e-30))
+        blur = wanted * jnp.exp(-variance / (jnp.max(wanted * self._slopes[0] ** 2) + 1e-30))
         return blur * (1 + (2 * blur / self.variance) ** 8) ** (-1 / 8)
 
     def with_noise(self, variance: Array | float, blur: Array | None = None) -> Mixture:
@@ -106,8 +106,8 @@ class Observer(eqx.Module):
     """Precision law, encoder and decoder. `times` are the exposures that curves are drawn for.
 
     With `nodes`, each trial has its own precision, and is interpolated between that many tables.
-    Its measurements run for `reach` sds beyond the space. A `linear_loss` is of the stimulus
-    itself, whatever the space's scale.
+    One that `follows_stimuli` tabulates only what a block's stimuli need, which is quicker and
+    nearly right. A `linear_loss` is of the stimulus itself, whatever the space's scale.
     """
 
     encoding: Encoding
@@ -115,7 +115,7 @@ class Observer(eqx.Module):
     dynamics: Dynamics
     times: tuple[float, ...] = eqx.field(static=True, default=(1.0,))
     nodes: int = eqx.field(static=True, default=0)
-    reach: float = eqx.field(static=True, default=7.0)
+    follows_stimuli: bool = eqx.field(static=True, default=False)
     linear_loss: bool = eqx.field(static=True, default=False)
     learning: Learning | None = None
 
@@ -141,14 +141,16 @@ class Observer(eqx.Module):
         elementwise = self.nodes and type(self.dynamics.law) in (Constant, Linear, Saturating)
         return tuple(p.name for p in parameters_of(self.dynamics.law)) if elementwise else ()
 
-    def tables(self, time: Float[Array, " trial"]) -> tuple[Decoded, Shares | None, Int[Array, ""]]:
+    def tables(
+        self, time: Float[Array, " trial"], stimuli: Float[Array, " trial"] | None = None
+    ) -> tuple[Decoded, Shares | None, Int[Array, ""]]:
         """A block's one table, or else one for each node, with the trials' shares in them."""
         precision, status = self.precision(time if self.nodes else time[0])
         if not self.nodes:
-            return self.decode(precision), None, status
+            return self.decode(precision, stimuli=stimuli), None, status
         nodes, shares = interpolation(jnp.log(precision + 1e-9), self.nodes)
         # On one grid of measurements, a table changes slowly with the precision.
-        decode = functools.partial(self.decode, least=jnp.exp(nodes[0]))
+        decode = functools.partial(self.decode, least=jnp.exp(nodes[0]), stimuli=stimuli)
         return jax.vmap(decode)(jnp.exp(nodes)), shares, status
 
     def exposures(self, time: np.ndarray) -> np.ndarray:
@@ -180,7 +182,11 @@ class Observer(eqx.Module):
         return isinstance(self.decoder, MeanDecoder) and not adapts
 
     def decode(
-        self, precision: ArrayLike, learned: Learned = LASTING, least: Array | None = None
+        self,
+        precision: ArrayLike,
+        learned: Learned = LASTING,
+        least: Array | None = None,
+        stimuli: Array | None = None,
     ) -> Decoded:
         """Its measurements cover those at the `least` precision, by default this one."""
         encoding, space = self.encoding, self.space
@@ -189,7 +195,12 @@ class Observer(eqx.Module):
             space.variance(jnp.asarray(precision) + 1e-9),
         )
         widest = variance if least is None else space.variance(least)
-        measurements = space.measurements(widest, encoding.grid, self.reach)
+        if self.follows_stimuli and stimuli is not None:
+            measurements = code.measurements(stimuli, widest, encoding.grid // 2)
+            step = jnp.add(*space.neighbours(measurements)) / 2
+        else:
+            measurements = space.measurements(widest, encoding.grid)
+            step = measurements[1] - measurements[0]
         log_likelihood = code.at_cells(space.kernel(measurements, variance).at[0].set(0)).T
         cells, t = dataclasses.replace(code.cells, linear=self.linear_loss), code.cells.centres
         # A density on the loss's scale.
@@ -200,7 +211,7 @@ class Observer(eqx.Module):
         else:
             positions = self.decoder.under(learned.decoder, log_likelihood + log_prior, cells)
             log_prior += fast_log(learned.decoder)
-        return Decoded(code, log_prior, measurements, cells.to_unit(positions), variance)
+        return Decoded(code, log_prior, measurements, step, cells.to_unit(positions), variance)
 
     def contexts(self, trials: Trials) -> Int[np.ndarray, " trial"]:
         """Each trial's row in a tabulated prior."""

@@ -63,8 +63,8 @@ class AbstractSpace(eqx.Module):
         """A measurement's Fisher information about its code."""
 
     @abc.abstractmethod
-    def measurements(self, variance: Values, count: int, reach: float) -> Float[Array, " count"]:
-        """An even grid over the measurements within `reach` sds of any code."""
+    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
+        """An even grid over the measurements that any code can give."""
 
     @abc.abstractmethod
     def features(self, point: Values) -> Float[Array, "feature ..."]: ...
@@ -132,8 +132,8 @@ class Interval(AbstractSpace):
     def information(self, precision: Values) -> Values:
         return precision
 
-    def measurements(self, variance: Values, count: int, reach: float) -> Float[Array, " count"]:
-        margin = reach * jnp.sqrt(variance + count**-2.0)
+    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
+        margin = 7 * jnp.sqrt(variance + count**-2.0)
         return 0.5 + (0.5 + margin) * jnp.linspace(-1, 1, count)
 
     def features(self, point: Values) -> Float[Array, "feature ..."]:
@@ -190,7 +190,7 @@ class Circle(AbstractSpace):
         special = jax.scipy.special
         return TURN**2 * precision * special.i1e(precision) / special.i0e(precision)
 
-    def measurements(self, variance: Values, count: int, reach: float) -> Float[Array, " count"]:
+    def measurements(self, variance: Values, count: int) -> Float[Array, " count"]:
         # A quarter step keeps nodes off the axes of a symmetric prior, where estimates tie.
         return (jnp.arange(count) + 0.25) / count
 

@@ -1,5 +1,7 @@
 """The hierarchical model in NumPyro: each subject's coefficients scatter around the group's."""
 
+import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -46,7 +48,8 @@ class Hierarchy(eqx.Module):
     """`group_row` is the group's coefficient at each position of each subject.
 
     `entry_row` is that at each of the group's own entries, which takes `entry_share` of its prior.
-    `offset` is the place of each `active` deviation among the offsets.
+    `offset` is the place of each `active` deviation among the offsets. A `rough` likelihood is
+    computed in single precision, which takes half as long.
     """
 
     task: LinkedTask
@@ -62,6 +65,7 @@ class Hierarchy(eqx.Module):
     correlated: tuple[int, ...] = eqx.field(static=True)
     n_spreads: int = eqx.field(static=True)
     n_offsets: int = eqx.field(static=True)
+    rough: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -88,12 +92,13 @@ class Hierarchy(eqx.Module):
         self.loadings, self.active, self.offset = place((loadings, active, offset))
         self.n_spreads, self.n_offsets = population.n_spreads, int(active.sum())
         self.spread_prior = Ordered(dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior)
-        self.task, self.objective = subjects.linked, subjects.joint_objective()
+        self.task, self.objective, self.rough = subjects.linked, subjects.joint_objective(), False
 
-    def with_model(self, subjects: BoundModel) -> "Hierarchy":
+    def with_model(self, subjects: BoundModel, rough: bool = False) -> "Hierarchy":
         """The same hierarchy, for the task at another resolution."""
-        parts = (subjects.linked, subjects.joint_objective())
-        return eqx.tree_at(lambda self: (self.task, self.objective), self, parts)
+        other = copy.copy(self)
+        vars(other).update(task=subjects.linked, objective=subjects.joint_objective(), rough=rough)
+        return other
 
     @property
     def _sizes(self) -> list[int]:
@@ -169,8 +174,19 @@ class Hierarchy(eqx.Module):
         misfit = jnp.sum(noise**2, 1) / 2 + change.deviations(noise)[1]
         return position.at[self.n_hyper :].set(self.offsets(change, z)), misfit
 
+    def evaluate[Values](
+        self, method: Callable[[Objective, LinkedTask, Array], Values], subjects: BySubject
+    ) -> Values:
+        arguments = (self.objective, self.task, jnp.ravel(subjects))
+        if not self.rough:
+            return method(*arguments)
+        narrow = jax.tree.map(_in_32_bits, arguments)
+        with jax.enable_x64(False):
+            values = method(*narrow)
+        return jax.tree.map(lambda x: x.astype(float), values)
+
     def log_likelihoods(self, subjects: BySubject) -> Float[Array, " subject"]:
-        by_block = self.objective.log_likelihoods(self.task, jnp.ravel(subjects))
+        by_block = self.evaluate(Objective.log_likelihoods, subjects)
         subject = self.objective.position[:, 0] // subjects.shape[1]
         return jnp.zeros(len(subjects)).at[subject].add(by_block)
 
@@ -217,8 +233,7 @@ class Hierarchy(eqx.Module):
         numpyro.deterministic("subject_coordinates", coordinates := change.coordinates(z))
         numpyro.factor("change_of_coordinates", correction)
         if observed:
-            log_likelihood = _log_likelihood(coordinates.ravel(), self.task, self.objective)
-            numpyro.factor("responses", log_likelihood)
+            numpyro.factor("responses", _log_likelihood(coordinates, self))
 
 
 def _vector(name: str, prior: dist.Distribution, size: int) -> Array:
@@ -228,14 +243,18 @@ def _vector(name: str, prior: dist.Distribution, size: int) -> Array:
     return jnp.asarray(numpyro.sample(name, prior.expand([size])))
 
 
+def _in_32_bits(x: Array) -> Array:
+    return jnp.astype(x, jnp.result_type(x).name.replace("64", "32"))
+
+
 @eqx.filter_custom_jvp
-def _log_likelihood(point: Array, task: LinkedTask, objective: Objective) -> Array:
-    return objective.log_likelihoods(task, point).sum()
+def _log_likelihood(subjects: BySubject, hierarchy: Hierarchy) -> Array:
+    return hierarchy.evaluate(Objective.log_likelihoods, subjects).sum()
 
 
 @_log_likelihood.def_jvp
 @inside_users_program()
 def _log_likelihood_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    point, task, objective = primals
-    loss, gradient, _ = objective.value_and_grad(task, point)
-    return -loss, -gradient @ tangents[0]
+    subjects, hierarchy = primals
+    _, gradient, by_block = hierarchy.evaluate(Objective.value_and_grad, subjects)
+    return by_block.sum(), -gradient @ tangents[0].ravel()

@@ -28,7 +28,6 @@ class Draw(NamedTuple):
     acceptance_rate: Array
     diverging: Array
     failed_solves: Array
-    surrogate_rejected: Array
 
 
 def nuts(
@@ -55,7 +54,7 @@ def nuts(
         lambda white: potential(position_of(white)), white, step_size, deepest, key
     )
     statistics = statistics._replace(failed_solves=statistics.failed_solves + last.failed_solves)
-    return Draw(position_of(end.position), end.energy, *statistics, last.surrogate_rejected)
+    return Draw(position_of(end.position), end.energy, *statistics)
 
 
 def jump(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxcode.execution.batches import batch_on_gpu, chains_a_call, map_draws, map_steps
 from jaxcode.execution.checkpoints import Arrays, Checkpoints
@@ -23,7 +23,10 @@ from jaxcode.sampling.chains import STRETCH, Geometry, Plan, Target, advance
 from jaxcode.sampling.hierarchy import Hierarchy
 
 WARM_UP = (20, 30, 40, 80)
-SETTLING = 50
+SETTLING, HANDING_OVER = 50, 5
+"""Iterations that tune the step, and that lead from a surrogate's posterior to the model's."""
+MOST_STUCK = 25
+"""Of a chain's draws in a row that the model rejects."""
 FIRST_SPREAD = 0.3
 MOST_GROWTH = 6.0
 """Of a variance, in one stage of warm-up."""
@@ -48,7 +51,7 @@ class Sampler:
         self.subjects = subjects
         self.checkpoints = checkpoints
         self.seed = seed
-        self.surrogates = [subjects.with_task(task)] if (task := subjects.task.coarsened()) else []
+        self.surrogates = list(filter(None, [_coarsened(subjects)]))
         self.step_size, self.stretches, self.refinements = 0.25, 0, 0
         self.jumps = FIRST_JUMPS
         self._compiled: set[object] = set()
@@ -95,6 +98,8 @@ class Sampler:
             if stage >= len(WARM_UP) - 2:
                 self._choose_grids(draws[::2], refined)
         self.plan_jumps(self.run(SETTLING, acceptance))
+        if self.surrogates:
+            self.run(HANDING_OVER)
 
     def plan_jumps(self, stretches: Arrays) -> None:
         """Many jumps where some subject's draws follow each other closely, and else few."""
@@ -109,7 +114,7 @@ class Sampler:
         """Refine the model's grid, and keep the cheapest surrogate that is close enough."""
 
         def adopt(finer: BoundModel) -> BoundModel:
-            self.surrogates.append(self.subjects)
+            self.surrogates.append(_coarsened(finer) or self.subjects)
             self.subjects, self.hierarchy = finer, self.hierarchy.with_model(finer)
             self.refinements += 1
             return finer
@@ -160,10 +165,7 @@ class Sampler:
         )
         together = chains_a_call(count := len(self.positions))
         batches = np.resize(np.arange(count), (-(-count // together), together))
-        target = Target(self.hierarchy, *map(self.hierarchy.with_model, self.surrogates[:1]))
-        if early and target.surrogate:
-            # The geometry can be learned on the surrogate alone.
-            target = Target(target.surrogate)
+        target = self._target(tuning=acceptance > 0)
         jobs = [(target, self.geometry, plan, self.positions[b], b) for b in batches]
         shape = jax.tree.structure(target)
         if self.checkpoints.client is None and shape not in self._compiled:
@@ -175,9 +177,19 @@ class Sampler:
             name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]
         }
         self.positions, self.stretches = stretch["position"][:, -1], self.stretches + 1
+        if _longest_run(stretch["surrogate_rejected"]) > MOST_STUCK:
+            # The surrogate misses a region that warm-up did not reach, and holds chains there.
+            del self.surrogates[0]
         self.step_size = float(np.median(stretch.pop("step_size")))
         points = self._subjects_at(self.geometry.approximation, np.concatenate(stretch["position"]))
         return stretch | {"subjects": points.reshape(count, -1, *points.shape[1:])}
+
+    def _target(self, tuning: bool) -> Target:
+        """The geometry and the step can be learned on a surrogate alone."""
+        if not self.surrogates:
+            return Target(self.hierarchy)
+        surrogate = self.hierarchy.with_model(self.surrogates[0], rough=True)
+        return Target(surrogate, None if tuning else self.hierarchy)
 
     def _subjects_at(self, approximation: Approximation, positions: np.ndarray) -> SubjectDraws:
         # Padded to one length, all stretches share a compilation.
@@ -197,6 +209,15 @@ class Sampler:
         return fit_approximation(
             points, scores, information, np.asarray(self.hierarchy.loadings.weights), root
         )
+
+
+def _coarsened(subjects: BoundModel) -> BoundModel | None:
+    return (task := subjects.task.coarsened()) and subjects.with_task(task)
+
+
+def _longest_run(rejected: Bool[np.ndarray, "chain draw"]) -> int:
+    taken = np.flatnonzero(~np.pad(rejected, ((0, 0), (1, 1))))
+    return int(np.diff(taken).max()) - 1
 
 
 def updated_root(root: Root, draws: Float[np.ndarray, "draw hyper"]) -> Root:

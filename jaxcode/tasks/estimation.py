@@ -85,10 +85,10 @@ class Estimation(AbstractTask):
         readout = dataclasses.replace(self.readout, binning="variance")
         if isinstance(self.observer.space, Circle):
             return dataclasses.replace(self, observer=self.observer.refined(0.75), readout=readout)
-        if not self.readout.resolution or readout == self.readout:
-            return None
         # With fewer cells, a chain would stick wherever one subject's precision is very high.
-        observer = dataclasses.replace(self.observer, reach=4.0)
+        # Noise in the stimulus takes measurements beyond those of the stimuli shown.
+        follows = self.observer.encoding.stimulus_noise is None
+        observer = dataclasses.replace(self.observer, follows_stimuli=follows)
         return dataclasses.replace(self, observer=observer, readout=readout)
 
     def average(self, means: Iterable[np.ndarray]) -> Float[np.ndarray, " trial"]:
@@ -114,7 +114,7 @@ class Estimation(AbstractTask):
 
             trials = (observer.learned(seen_in(features)), stimulus[:, None])
             return EachTrial(one, trials, 512 if observer.shares_likelihood else 16), status
-        decoded, shares, status = observer.tables(features["time"])
+        decoded, shares, status = observer.tables(features["time"], stimulus)
         if shares is None:
             return self._estimates(decoded.code, stimulus, self._mixture(decoded)), status
         mixtures = jax.vmap(self._mixture, out_axes=-2)(decoded)
