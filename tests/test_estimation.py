@@ -13,6 +13,7 @@ from scipy.special import ndtr
 import jaxcode as jc
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.objective import Objective
+from jaxcode.sampling.sample import _unfitted
 
 SPACE = (10, 99.99)
 
@@ -229,3 +230,33 @@ def test_a_subject_with_only_motor_noise_is_a_bound_with_the_normal_likelihood()
 def test_predictions_on_a_circle_are_averaged_across_the_wrap():
     task = jc.models.flat((0, 180, "circular")).task
     np.testing.assert_allclose(task.average(iter(np.array([[172.0, 10], [4, 30]]))), [178, 20])
+
+
+@pytest.mark.parametrize(("precision", "motor_noise"), [(60, 0.1), (20_000, 0.12), (2000, 0.02)])
+def test_the_samplers_surrogate_holds_at_any_precision_under_a_steep_prior(precision, motor_noise):
+    stimulus = np.geomspace(10, 90, 64).round()
+    design = estimation_trials(stimulus, scale="log", range=(4, 240))
+    model = jc.models.for_trials("bayesian", design)
+    truth = model.set(prior_exponent=7, p=6, precision=precision, motor_noise=motor_noise)
+    trials = jc.simulate(truth, design)
+    bound = BoundModel(truth.task, trials)
+    values = bound.coefficients.own_values(truth.coefficients)
+    exact = bound.finer().finer().finer().pointwise(values).sum()
+    rough = bound.with_task(bound.task.coarsened()).pointwise(values).sum()
+    assert rough == pytest.approx(exact, abs=0.5)
+    if precision > 10_000:
+        assert abs(bound.pointwise(values).sum() - exact) > 1
+
+
+@pytest.mark.slow
+def test_a_rough_hierarchy_has_nearly_the_same_potential_and_gradient():
+    random = np.random.default_rng(0)
+    stimulus, columns = random.uniform(0, 180, 60), {"subject": np.arange(60) % 3}
+    trials = estimation_trials(stimulus, random.normal(stimulus, 9) % 180, columns, period=180)
+    sampled = _unfitted(jc.models.for_trials("flat", trials), trials, None, None, (), None)
+    exact, rough = (sampled.hierarchy.with_model(sampled.subjects, x) for x in (False, True))
+    position = random.normal(0, 0.3, exact.n_hyper + exact.n_offsets)
+    both = jax.jit(jax.value_and_grad(lambda x, hierarchy: hierarchy.potential(x, exact.flat)))
+    for one, other in zip(both(position, rough), both(position, exact), strict=True):
+        assert one.dtype == other.dtype and (one != other).any()
+        np.testing.assert_allclose(one, other, atol=1e-3)

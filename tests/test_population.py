@@ -6,6 +6,7 @@ from helpers import Gaussian, factorial, gaussian_trials
 from numpyro.infer.util import potential_energy
 
 import jaxcode as jc
+from jaxcode.sampling.hierarchy import KNEE
 
 MODEL = jc.models.Model(Gaussian()).fix(scatter=0.5)
 
@@ -135,11 +136,15 @@ def test_the_samplers_potential_is_that_of_the_numpyro_model():
     @jax.jit
     def by_sites(position):
         group, spreads, pairs, offsets = jax.numpy.split(position, np.cumsum(hierarchy._sizes))
-        values = {"spread": spreads, "correlation_1": pairs, "offsets": offsets}
+        logs = jax.numpy.log(KNEE * jax.nn.softplus(spreads / KNEE))
+        slopes = jax.nn.sigmoid(spreads / KNEE) / jax.numpy.exp(logs)
+        values = {"spread": logs, "correlation_1": pairs, "offsets": offsets}
         for site in hierarchy.sites:
             own = group[np.array(site.rows)]
             values[site.name] = hierarchy._element(site).raw(own) if site.is_level else own
-        return potential_energy(hierarchy, (approximation,), {}, values)
+        return (
+            potential_energy(hierarchy, (approximation,), {}, values) - jax.numpy.log(slopes).sum()
+        )
 
     position = random.normal(0, 0.3, hierarchy.n_hyper + hierarchy.n_offsets)
     gradient = jax.jit(jax.grad(lambda x: hierarchy.potential(x, approximation)))(position)

@@ -132,6 +132,7 @@ def test_the_change_of_coordinates_has_the_inverse_and_the_jacobian_it_claims():
 def test_a_new_approximation_leaves_subjects_where_they_are_and_a_wild_one_is_passed_over(trials):
     hierarchy = jc.numpyro_model(KNOWN_SCATTER, trials)
     position = jax.numpy.asarray(np.random.default_rng(0).normal(size=2 + hierarchy.n_offsets))
+    position = position.at[1].set(0.87)
     flat, far = hierarchy.flat, np.arange(hierarchy.n_offsets) == 1
     wild = flat._replace(pull=100.0 * far[:, None])
     moved, misfit = hierarchy.converted(position, flat, wild)
@@ -252,20 +253,34 @@ def test_one_subject_has_a_posterior_with_no_spread():
     assert found["estimate"][0] == pytest.approx((4 * x @ y + 0.25) / (4 * x @ x + 0.25), abs=0.01)
 
 
+class Shifted(Line):
+    """Its surrogate's slope is off by the `error`."""
+
+    error: float = eqx.field(static=True, default=0.025)
+    shift: float = eqx.field(static=True, default=0.0)
+
+    def respond(self, features):
+        line = super().respond(features)[0]
+        return dist.Normal(line.loc + self.shift * features["x"], line.scale), 0
+
+    def coarsened(self):
+        surrogate = copy.copy(self)
+        object.__setattr__(surrogate, "shift", self.error)
+        return surrogate
+
+
+@pytest.mark.slow
+def test_a_surrogate_that_holds_a_chain_still_is_given_up(trials, monkeypatch):
+    # As if the region that it misses had not been reached in warm-up.
+    monkeypatch.setattr(sampler, "SURROGATE_ERROR", np.inf)
+    object.__setattr__(task := Shifted(), "error", 0.2)
+    found = jc.sample(jc.models.Model(task).fix(scatter=0.5), trials, draws=250, max_draws=250)
+    rejected = found.tree["sample_stats/surrogate_rejected"].to_numpy()
+    assert rejected[:, :125].mean() > 0.8 and not rejected[:, 125:].any()
+
+
 @pytest.mark.slow
 def test_a_wrong_surrogate_leaves_the_posterior_as_it_is(trials):
-    class Shifted(Line):
-        shift: float = eqx.field(static=True, default=0.0)
-
-        def respond(self, features):
-            line = super().respond(features)[0]
-            return dist.Normal(line.loc + self.shift * features["x"], line.scale), 0
-
-        def coarsened(self):
-            surrogate = copy.copy(self)
-            object.__setattr__(surrogate, "shift", 0.025)
-            return surrogate
-
     found = jc.sample(jc.models.Model(Shifted()).fix(scatter=0.5), trials, draws=1500)
     exact = jc.sample(KNOWN_SCATTER, trials, draws=1500)
     own, truth = (each.rows.query("level == 'subject'")["estimate"] for each in (found, exact))

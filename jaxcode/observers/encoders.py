@@ -92,11 +92,12 @@ class Code(eqx.Module):
         It is as even in the stimulus as the noise allows. One that is even in the code would be
         sparse just where the code is flat, and the noise matters most.
         """
-        space = self.cells.space
-        ends = space.to_unit(jnp.stack([stimuli.min(), stimuli.max()]))
-        codes = self(space.from_unit(jnp.linspace(ends[0], ends[1], count)))
-        below, above = 4 * jnp.sqrt(variance) + 2 * jnp.diff(codes)[np.array([0, -1])]
-        return codes + jnp.linspace(-below, above, count)
+        space, share = self.cells.space, np.linspace(0, 1, count)
+        low, high = space.to_unit(stimuli.min()), space.to_unit(stimuli.max())
+        codes = self(space.from_unit(low + (high - low) * share))
+        # Beyond each end lie four sds, and two steps for a kernel that has been widened.
+        below, above = (4 * jnp.sqrt(variance) + 2 * (codes[n] - codes[n - 1]) for n in (1, -1))
+        return codes + share * above - (1 - share) * below
 
     def _half(self, x: Values) -> tuple[Array, Values]:
         """The half of a cell that a stimulus lies in, and how far through it."""

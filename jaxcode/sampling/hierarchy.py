@@ -32,6 +32,7 @@ from jaxcode.sampling.approximation import (
 Position = Float[Array, " position"]
 """The group's coordinates, the unconstrained spreads and correlations, and then the offsets."""
 LKJ_CONCENTRATION = 2.0
+KNEE = 0.2
 
 
 class Site(NamedTuple):
@@ -132,8 +133,19 @@ class Hierarchy(eqx.Module):
         """The group's coordinates, the spreads and correlations, and the offsets."""
         group, spreads, *pairs, offsets = jnp.split(position, np.cumsum(self._sizes), axis=-1)
         factors = [jnp.asarray(dist.transforms.CorrCholeskyTransform()(x)) for x in pairs]
-        spreads = dist.biject_to(self.spread_prior.distribution.support)(spreads)
+        spreads = dist.biject_to(self.spread_prior.distribution.support)(self._unbent(spreads)[0])
         return group, Scales(spreads, factors), offsets
+
+    def _unbent(self, spreads: Array) -> tuple[Array, Array]:
+        """NumPyro's unconstrained spreads from a position's, and the log Jacobians.
+
+        A spread's log has a long lower tail, through which a chain can only creep. So only below
+        the `KNEE` does a position follow the log, and above it the spread itself.
+        """
+        if hasattr(self.spread_prior.distribution.support, "upper_bound"):
+            return spreads, jnp.zeros_like(spreads)
+        straight = jax.nn.softplus(x := spreads / KNEE)
+        return jnp.log(KNEE * straight), x - straight - jnp.log(straight)
 
     def around(
         self, group: Array, scales: Scales, approximation: Approximation
@@ -193,11 +205,12 @@ class Hierarchy(eqx.Module):
     def potential(self, position: Position, approximation: Approximation) -> Array:
         """The negative log density of a position."""
         group, spreads, *pairs, offsets = jnp.split(position, np.cumsum(self._sizes))
+        spreads, log_jacobians = self._unbent(spreads)
         values = {"spread": spreads, "offsets": offsets}
         values |= {f"correlation_{number}": each for number, each in enumerate(pairs, 1)}
         # This is the density of the group's sites, in one pass and not one for each.
         log_priors = jax.vmap(self.task.constrain)(group[self.entry_row])[1]
-        log_prior = weighted_sum(self.entry_share, log_priors)
+        log_prior = weighted_sum(self.entry_share, log_priors) + log_jacobians.sum()
         return potential_energy(self._around, (group, approximation), {}, values) - log_prior
 
     def __call__(

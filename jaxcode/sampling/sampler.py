@@ -27,7 +27,7 @@ SETTLING, HANDING_OVER = 50, 5
 """Iterations that tune the step, and that lead from a surrogate's posterior to the model's."""
 MOST_STUCK = 25
 """Of a chain's draws in a row that the model rejects."""
-FIRST_SPREAD = 0.3
+FIRST_SPREAD = 0.25
 MOST_GROWTH = 6.0
 """Of a variance, in one stage of warm-up."""
 APPROXIMATED_DRAWS, ARCHIVED_DRAWS = 96, 256
@@ -60,7 +60,7 @@ class Sampler:
         """Scatter the chains around the pooled fit, by what a normal approximation expects."""
         hierarchy, random = self.hierarchy, np.random.default_rng(self.seed)
         centre = np.zeros(hierarchy.n_hyper + hierarchy.n_offsets)
-        known = np.r_[mode, np.full(hierarchy.n_spreads, np.log(FIRST_SPREAD))]
+        known = np.r_[mode, np.full(hierarchy.n_spreads, FIRST_SPREAD)]
         centre[: len(known)], group_row = known, np.asarray(hierarchy.group_row)
         points, root = mode[group_row], np.asarray(compiled(_root, 0)(hierarchy, centre))
         approximation = self._approximate(points[None], root)
@@ -69,7 +69,7 @@ class Sampler:
             points = points + np.clip(target - points, -0.7, 0.7)
             approximation = self._approximate(points[None], root)
 
-        precision = np.diag(np.where(np.arange(hierarchy.n_hyper) < len(mode), 1.0, 8.0))
+        precision = np.diag(np.where(np.arange(hierarchy.n_hyper) < len(mode), 1.0, 30.0))
         precision += group_information(
             np.asarray(approximation.curvature), root, group_row, len(precision)
         )
