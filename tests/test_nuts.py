@@ -15,10 +15,12 @@ def funnel(x):
     return x[0] ** 2 / 18 + jnp.sum(x[1:] ** 2 * jnp.exp(-x[0]) + x[0]) / 2
 
 
-def run(potential, starts, step_size, draws):
+def run(potential, starts, step_size, draws, least=0):
     def chain(start, key):
         def draw(position, key):
-            end, statistics = transition(potential, position, jnp.asarray(step_size), 9, key)
+            end, statistics = transition(
+                potential, position, jnp.asarray(step_size), (least, 9), key
+            )
             return end.position, (end.position, statistics)
 
         return jax.lax.scan(draw, start, jax.random.split(key, draws))[1]

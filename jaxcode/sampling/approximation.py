@@ -23,6 +23,7 @@ Standard = Float[Numbers, "subject z"]
 Column = Float[Array, "subject 1"]
 RIDGE = 0.02
 MOST_CHANGE = 2.0
+MOST_FLARE, WIDE_OFFSETS = 0.2, (1.15, 1.6)
 SLACK = 1.0
 """In log density."""
 
@@ -33,7 +34,8 @@ class Approximation(NamedTuple):
     The pivot's own width and centre follow the other coordinates. That straightens the curved
     and narrowing ridge of two parameters that trade off, such as p and the noise. `pivot_z` marks
     the deviation that moves the pivot and nothing else. `loaded` is the curvature in the
-    deviations, before the spreads scale them.
+    deviations, before the spreads scale them. An offset x with a `flare` counts as
+    x·(1 + (flare·x)²), which brings the far end of a long tail within a path's reach.
     """
 
     pull: BySubject
@@ -44,15 +46,21 @@ class Approximation(NamedTuple):
     middle: BySubject
     width_weights: Float[Numbers, "subject position+1"]
     centre_weights: Float[Numbers, "subject position+3"]
+    flare: Standard
 
     def without_pivots(self) -> "Approximation":
         return self._replace(pivot_z=0 * self.pivot_z)
+
+    def flared_for(self, sds: Standard | float) -> "Approximation":
+        """Offsets that spread more widely than a standard normal usually have a long tail."""
+        share = np.interp(sds + 0 * self.flare, WIDE_OFFSETS, (0, 1))
+        return self._replace(flare=MOST_FLARE * share)
 
 
 def flat_approximation(subjects: int, size: int, deviations: int) -> Approximation:
     """Gives the usual non-centred coordinates."""
     shapes = [(size,), (size, size), (deviations, deviations), (size,), (deviations,), (size,)]
-    shapes += [(size + 1,), (size + 3,)]
+    shapes += [(size + 1,), (size + 3,), (deviations,)]
     return Approximation(*(np.zeros((subjects, *shape)) for shape in shapes))
 
 
@@ -70,7 +78,9 @@ class Reparameterisation(NamedTuple):
     def deviations(self, offsets: Standard) -> tuple[Standard, Float[Array, " subject"]]:
         """z, and the map's log Jacobian."""
         precision, pull = self._normal()
-        normal, log_factor = _normal_deviations(precision, pull, offsets)
+        growth = 1 + (self.approximation.flare * offsets) ** 2
+        normal, log_factor = _normal_deviations(precision, pull, offsets * growth)
+        log_factor -= fast_log(3 * growth - 2).sum(1)
         residual, old = self._residual(normal, precision, pull)
         mean, new = self._pivot_given(normal)
         moved = jnp.where(self.approximation.pivot_z > 0, mean + residual / jnp.sqrt(new), normal)
@@ -85,7 +95,10 @@ class Reparameterisation(NamedTuple):
         missing = (z - mean) * jnp.sqrt(new) - residual
         normal = z + self.approximation.pivot_z * missing / jnp.sqrt(old)
         shift = solve_triangular(factor, pull[..., None], lower=True)[..., 0]
-        return _times(factor.mT, normal) - shift
+        flared = _times(factor.mT, normal) - shift
+        # The one real root of the cubic.
+        bend = 3**0.5 / 2 * jnp.maximum(self.approximation.flare, 1e-6)
+        return jnp.sinh(jnp.arcsinh(3 * bend * flared) / 3) / bend
 
     def _normal(self) -> tuple[Array, Array]:
         """z's posterior under the quadratic alone: its precision and its pull."""
@@ -102,7 +115,7 @@ class Reparameterisation(NamedTuple):
 
     def _pivot_given(self, z: Standard) -> tuple[Column, Column]:
         """The pivot's mean and precision on the curved ridge, given the other deviations."""
-        *_, pivot, pivot_z, middle, width_weights, centre_weights = self.approximation
+        *_, pivot, pivot_z, middle, width_weights, centre_weights, _ = self.approximation
         away = self.coordinates(z * (1 - pivot_z)) - middle
         others = (1 - pivot) * away
         change = _change(others, width_weights, jnp)
@@ -196,7 +209,8 @@ def fit_approximation(
     )
     choices = np.einsum("sp,spz->sz", pivot, private)
     pivot_z = np.eye(root.shape[2])[choices.argmax(1)] * choices.any(1, keepdims=True)
-    return Approximation(*quadratic, pivot, pivot_z, middle, width_weights, centre_weights)
+    ridge = (pivot, pivot_z, middle, width_weights, centre_weights)
+    return Approximation(*quadratic, *ridge, flare=0 * pivot_z)
 
 
 def best_of(candidates: Sequence[Approximation], misfits: np.ndarray) -> Approximation:

@@ -17,6 +17,7 @@ from jaxcode.execution.devices import device_for, devices, place
 from jaxcode.sampling.approximation import Approximation
 from jaxcode.sampling.hierarchy import Hierarchy, Position
 from jaxcode.sampling.moves import Draw, jump, nuts
+from jaxcode.sampling.nuts import Depths
 
 STRETCH = 125
 EVALUATIONS_A_CHAIN = 50_000
@@ -57,7 +58,7 @@ class Plan(NamedTuple):
     acceptance: float
     seed: int
     stretch: int
-    shallow: bool
+    depths: Depths
     jumps: int
     first: int = 0
 
@@ -167,7 +168,7 @@ def _chain(shared: tuple[Hierarchy, Geometry, Plan], job: tuple[Array, Array]) -
 
         draw = jax.lax.cond(
             is_nuts,
-            lambda: nuts(potential, centre, roots, last, step_size, plan.shallow, own),
+            lambda: nuts(potential, centre, roots, last, step_size, plan.depths, own),
             jump_or_wait,
         )
         # Unrounded, this feedback would magnify the last digits, in which devices differ.

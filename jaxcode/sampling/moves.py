@@ -7,14 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcode.numerics.normal import log_ndtr
-from jaxcode.results.diagnostics import DEEPEST
 from jaxcode.sampling.approximation import Approximation
 from jaxcode.sampling.hierarchy import Hierarchy, Position
 from jaxcode.sampling.leapfrog import Potential
-from jaxcode.sampling.nuts import transition
+from jaxcode.sampling.nuts import Depths, transition
 
-SHALLOW = 5
-"""A depth of tree. Before the geometry is known, short paths teach as much as long ones."""
 RIDGE = 1e-6
 SHORTEST = 0.15
 """The least share of a difference between draws that a jump takes."""
@@ -36,7 +33,7 @@ def nuts(
     roots: Float[ArrayLike, "2 hyper hyper"],
     last: Draw,
     step_size: Array,
-    shallow: ArrayLike,
+    depths: Depths,
     key: PRNGKeyArray,
 ) -> Draw:
     """In its first coordinates the posterior is thought to have this `centre`, and a covariance
@@ -49,9 +46,8 @@ def nuts(
 
     white = jnp.concatenate([inverse @ (start[: len(root)] - centre), start[len(root) :]])
 
-    deepest = jnp.where(shallow, SHALLOW, DEEPEST)
     end, statistics = transition(
-        lambda white: potential(position_of(white)), white, step_size, deepest, key
+        lambda white: potential(position_of(white)), white, step_size, depths, key
     )
     statistics = statistics._replace(failed_solves=statistics.failed_solves + last.failed_solves)
     return Draw(position_of(end.position), end.energy, *statistics)

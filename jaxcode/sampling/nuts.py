@@ -8,13 +8,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcode.results.diagnostics import DEEPEST
 from jaxcode.sampling.leapfrog import Point, Potential, Scalar, Vector, step
 
 Span = Float[Array, "3 position"]
 """Of a run of points: the first momentum, the last, and the sum of all."""
+Depths = tuple[int | Array, int | Array]
+"""Of a tree of `2**depth` points: the least at which a turn counts, and the most."""
 
 
 class Statistics(NamedTuple):
@@ -39,10 +41,9 @@ class _Path(NamedTuple):
 
 
 def transition(
-    potential: Potential, position: Vector, step_size: Scalar, deepest: ArrayLike, key: PRNGKeyArray
+    potential: Potential, position: Vector, step_size: Scalar, depths: Depths, key: PRNGKeyArray
 ) -> tuple[Point, Statistics]:
-    """The next draw, from a path of fewer than `2**deepest` steps."""
-    first, second = jax.random.split(key)
+    (least, most), (first, second) = depths, jax.random.split(key)
     start = Point(position, jax.random.normal(first, position.shape), 0 * position, 0 * step_size)
 
     # Depth -1 is a step of size 0, which finds the start's energy and gradient.
@@ -54,7 +55,8 @@ def transition(
         tip, tail = optax.tree.where(flip, (tail, path.tip), (path.tip, tail))
         span = jnp.where(flip, path.span[jnp.array([1, 0, 2])], path.span)
         size = jnp.where(flip, -size, size)
-        new = _grow(potential, path._replace(tip=tip), size * begun, depth.clip(0), energy, fourth)
+        old = path._replace(tip=tip)
+        new = _grow(potential, old, size * begun, (least, depth.clip(0)), energy, fourth)
         # The new half is favoured, which moves the draw further from the start.
         taken = ~new.ended & (jnp.log(chance) < new.log_weight - path.log_weight)
         span, turned = _join(span, new.span)
@@ -62,7 +64,7 @@ def transition(
             span=span,
             chosen=optax.tree.where(taken, new.chosen, path.chosen),
             log_weight=jnp.logaddexp(path.log_weight, new.log_weight),
-            ended=new.ended | turned,
+            ended=new.ended | (turned & (depth + 1 >= least)),
         )
         begins = (new, new.tip, size, new.tip.energy)
         return *optax.tree.where(begun, (joined, tail, size, energy), begins), depth + 1
@@ -72,7 +74,7 @@ def transition(
     unsolved = start._replace(energy=start.energy + jnp.inf)
     empty = _Path(start, jnp.zeros((3, len(position))), unsolved, start.energy, no, totals)
     path, *_ = jax.lax.while_loop(
-        lambda carry: ~carry[0].ended & (carry[4] < deepest),
+        lambda carry: ~carry[0].ended & (carry[4] < most),
         double,
         (empty, start, step_size, start.energy, none - 1),
     )
@@ -81,9 +83,15 @@ def transition(
 
 
 def _grow(
-    potential: Potential, old: _Path, size: Scalar, depth: Array, energy: Scalar, key: PRNGKeyArray
+    potential: Potential,
+    old: _Path,
+    size: Scalar,
+    depths: Depths,
+    energy: Scalar,
+    key: PRNGKeyArray,
 ) -> _Path:
     """`2**depth` more points beyond the tip. `energy` is the start's."""
+    least, depth = depths
 
     def extend(carry: tuple[_Path, Array, Array]) -> tuple[_Path, Array, Array]:
         path, waiting, count = carry
@@ -93,7 +101,8 @@ def _grow(
 
         # As in counting in binary, each finished run joins the waiting run of its own length.
         def carry_over(run: tuple[Span, Array, Array]) -> tuple[Span, Array, Array]:
-            return *_join(waiting[run[2]], run[0]), run[2] + 1
+            span, turned = _join(waiting[run[2]], run[0])
+            return span, turned & (run[2] + 1 >= least), run[2] + 1
 
         span, turned, level = jax.lax.while_loop(
             lambda run: ~run[1] & ((count >> run[2]) % 2 == 1),

@@ -23,7 +23,7 @@ from jaxcode.likelihood.grids import COARSE_GRID
 from jaxcode.models.model import Model, as_model, describe_prior
 from jaxcode.parameters import parameters_of
 from jaxcode.progress import track, working
-from jaxcode.results.diagnostics import mixing, well_mixed
+from jaxcode.results.diagnostics import LEAST_ESS, mixing, well_mixed
 from jaxcode.results.posterior import Posterior
 from jaxcode.sampling.chains import EVALUATIONS_A_CHAIN, STRETCH
 from jaxcode.sampling.hierarchy import Hierarchy
@@ -170,7 +170,7 @@ def _draw_until_checked(
         # Demanding a little more than the checks do keeps a lucky pass from ending the run.
         if wanted >= max_draws or well_mixed(mixed * [1.001, 0.8, 0.9]).all():
             return rows, values, mixed, stats
-        sampler.plan_jumps(stats)
+        sampler.plan_moves(stats, mixed[["ess_bulk", "ess_tail"]].min(axis=None) < LEAST_ESS / 2)
         more = min(wanted, STRETCH * max(1, wanted // (4 * STRETCH)))
         made, wanted = wanted, min(max_draws, wanted + more)
 

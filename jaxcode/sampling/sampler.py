@@ -16,13 +16,15 @@ from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.scores import scores_by_draw
 from jaxcode.progress import track
-from jaxcode.results.diagnostics import count_superchains
+from jaxcode.results.diagnostics import DEEPEST, count_superchains
 from jaxcode.results.posterior import evenly
 from jaxcode.sampling.approximation import Approximation, best_of, fit_approximation
 from jaxcode.sampling.chains import STRETCH, Geometry, Plan, Target, advance
 from jaxcode.sampling.hierarchy import Hierarchy
 
 WARM_UP = (20, 30, 40, 80)
+SHALLOW = 5
+"""A depth of tree. Before the geometry is known, short paths teach as much as long ones."""
 SETTLING, HANDING_OVER = 50, 5
 """Iterations that tune the step, and that lead from a surrogate's posterior to the model's."""
 MOST_STUCK = 25
@@ -32,6 +34,7 @@ MOST_GROWTH = 6.0
 """Of a variance, in one stage of warm-up."""
 APPROXIMATED_DRAWS, ARCHIVED_DRAWS = 96, 256
 FEW_JUMPS, FIRST_JUMPS, MOST_JUMPS, JUMPS_A_STEP = 2, 8, 64, 1.5
+MOST_LENGTHENINGS, SHORTER = 2, 0.8
 SLOW = 0.8
 """A mean squared move, over the variance. Independent draws have 2."""
 MANY_CALLS, CELLS_A_ROOM = 10_000, 32_768
@@ -53,7 +56,7 @@ class Sampler:
         self.seed = seed
         self.surrogates = list(filter(None, [_coarsened(subjects)]))
         self.step_size, self.stretches, self.refinements = 0.25, 0, 0
-        self.jumps = FIRST_JUMPS
+        self.jumps, self.least_depth, self.lengthenings = FIRST_JUMPS, 0, 0
         self._compiled: set[object] = set()
 
     def start(self, mode: Float[np.ndarray, " coefficient"], chains: int) -> None:
@@ -97,16 +100,26 @@ class Sampler:
             draws = self._learn_geometry(iterations)
             if stage >= len(WARM_UP) - 2:
                 self._choose_grids(draws[::2], refined)
-        self.plan_jumps(self.run(SETTLING, acceptance))
+        settled = self.run(SETTLING, acceptance)
+        self.usual_steps = float(settled["n_steps"].mean())
+        self.plan_moves(settled)
         if self.surrogates:
             self.run(HANDING_OVER)
 
-    def plan_jumps(self, stretches: Arrays) -> None:
-        """Many jumps where some subject's draws follow each other closely, and else few."""
+    def plan_moves(self, stretches: Arrays, lagging: bool = False) -> None:
+        """Many jumps and longer paths where some subject's draws follow each other closely.
+
+        A path turns when most directions do, which is too soon for the few that are slow. Its
+        steps are shortened too, since a step that fails may end it.
+        """
         points = stretches["subjects"]
         slow = np.mean(np.diff(points, axis=1) ** 2, axis=(0, 1)) < SLOW * points.var((0, 1))
-        many = min(MOST_JUMPS, round(JUMPS_A_STEP * stretches["n_steps"].mean()))
+        many = min(MOST_JUMPS, round(JUMPS_A_STEP * self.usual_steps))
         self.jumps = max(FIRST_JUMPS, many) if slow.any() else FEW_JUMPS
+        if (lagging or slow.any()) and self.lengthenings < MOST_LENGTHENINGS:
+            self.lengthenings, self.step_size = self.lengthenings + 1, SHORTER * self.step_size
+            usual = round(np.log2(self.usual_steps + 1))
+            self.least_depth = min(usual + self.lengthenings, DEEPEST - 2)
         archive = evenly(np.concatenate(points), ARCHIVED_DRAWS)
         self.geometry = self.geometry._replace(archive=archive)
 
@@ -150,18 +163,20 @@ class Sampler:
         )
         tried = np.vstack([self.positions, evenly(draws, APPROXIMATED_DRAWS)])
         convert = compiled(_converted, self.hierarchy.n_offsets / 10)
-        candidates = (new, new.without_pivots(), old)
+        candidates = (new, new.without_pivots(), old.flared_for(0))
         misfits = [np.mean(convert(self.hierarchy, tried, old, x)[1], axis=0) for x in candidates]
         best = best_of(candidates, np.array(misfits))
-        self.positions = np.asarray(convert(self.hierarchy, tried, old, best)[0])[
-            : len(self.positions)
-        ]
+        sds = np.std(convert(self.hierarchy, tried, old, best)[0], axis=0)[self.hierarchy.n_hyper :]
+        best = best.flared_for(sds[np.asarray(self.hierarchy.offset)])
+        positions = np.asarray(convert(self.hierarchy, tried, old, best)[0])
+        self.positions = positions[: len(self.positions)]
         return best
 
     def run(self, iterations: int = STRETCH, acceptance: float = 0.0) -> Arrays:
         early = self.stretches < len(WARM_UP)
+        depths = (self.least_depth, SHALLOW if early else DEEPEST)
         plan = Plan(
-            iterations, self.step_size, acceptance, self.seed, self.stretches, early, self.jumps
+            iterations, self.step_size, acceptance, self.seed, self.stretches, depths, self.jumps
         )
         together = chains_a_call(count := len(self.positions))
         batches = np.resize(np.arange(count), (-(-count // together), together))
