@@ -40,13 +40,21 @@ def test_a_funnels_neck_is_visited_as_often_as_it_should_be():
     assert statistics.shortened_steps.any() and statistics.diverging.mean() < 1e-3
 
 
-def test_a_step_that_is_far_too_long_leaves_exact_draws_exact():
+@pytest.mark.parametrize("least", [0, 3])
+def test_a_step_that_is_far_too_long_leaves_exact_draws_exact(least):
     sd = np.array([0.05, 1.0, 2.0])
     starts = sd * np.random.default_rng(0).normal(size=(20_000, 3))
-    positions, statistics = run(lambda x: jnp.sum((x / sd) ** 2) / 2, starts, 0.7, 3)
+    positions, statistics = run(lambda x: jnp.sum((x / sd) ** 2) / 2, starts, 0.7, 3, least)
     assert np.mean(positions[:, -1] != starts) > 0.9 and not statistics.diverging.any()
     for values in (positions[:, -1] / sd).T:
         assert scipy.stats.kstest(values, "norm").pvalue > 0.001
+
+
+def test_a_path_goes_on_past_its_turn_up_to_the_least_depth():
+    starts = np.random.default_rng(0).normal(size=(2000, 2))
+    positions, statistics = run(lambda x: x @ x / 2, starts, 0.7, 2, least=5)
+    assert statistics.n_steps.min() == 31
+    assert scipy.stats.kstest(positions[:, -1, 0], "norm").pvalue > 0.001
 
 
 def test_a_reversible_step_leads_back_to_its_start():

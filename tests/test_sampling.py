@@ -121,7 +121,8 @@ def test_the_change_of_coordinates_has_the_inverse_and_the_jacobian_it_claims():
     fitted = approximation.fit_approximation(
         *random.normal(size=(2, 20, 2, 3)), roots @ roots.mT, root, root
     )
-    assert fitted.pivot.any()
+    fitted = fitted.flared_for(np.array([1.0, 1.3, 2.0, 5.0]))
+    assert fitted.pivot.any() and list(fitted.flare[0] > 0) == [False, True, True, True]
     centre, offsets = random.normal(size=(2, 3)), random.normal(size=(2, 4))
     change = approximation.Reparameterisation(fitted, centre, root, fitted.loaded)
     np.testing.assert_allclose(change.offsets(change.deviations(offsets)[0]), offsets)
