@@ -1,20 +1,22 @@
 """An exact observer's information, bias, variability and thresholds."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import ArrayLike
 
 from jaxcode.analysis.conditions import conditions_of
 from jaxcode.errors import InputError
 from jaxcode.execution.compiling import compiled
-from jaxcode.execution.threads import across_cores
 from jaxcode.likelihood import grids
 from jaxcode.models.model import as_model
-from jaxcode.observers.curves import POINTS, profile
+from jaxcode.observers.curves import POINTS, bias_and_variability, profile
 from jaxcode.observers.exact import Observer
+from jaxcode.observers.spaces import Values
 from jaxcode.results.predicting import Source
 from jaxcode.results.result import Result
 from jaxcode.tasks.task import Batching
@@ -69,20 +71,23 @@ def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.Data
     x = np.asarray(space.from_unit(everywhere) if x is None else np.ravel(x), float)
     precision, _ = compiled(Observer.precision, 0)(observer, float(time))
 
-    def table_of(observer: Observer) -> pd.DataFrame:
-        program = compiled(
-            profile, 10 * Batching.tabulated(observer.encoding.grid).milliseconds(len(x))
-        )
-        return pd.DataFrame(jax.device_get(program(observer, precision, x, success)))
+    def run(program: Callable, observer: Observer, *rest: float) -> Any:
+        milliseconds = 10 * Batching.tabulated(observer.encoding.grid).milliseconds(len(x))
+        return jax.device_get(compiled(program, milliseconds)(observer, precision, x, *rest))
 
     def agree(coarse: Observer, fine: Observer) -> bool:
-        one, other = across_cores(table_of, (fine, coarse))
-        change = (one - other)[["bias", "variability"]].abs().max(axis="columns")
-        return (change < STABLE * np.asarray(space.stretch(x))).all()
+        table = run(profile, fine, success)
+        change = np.subtract(run(_moments, coarse), [table["bias"], table["variability"]])
+        return (np.abs(change) < STABLE * np.asarray(space.stretch(x))).all()
 
     # A coarser grid would seldom pass, and each that is tried costs a compilation.
     factor = max(1, LEAST_GRID / (encoding := observer.encoding).grid)
     encoding = dataclasses.replace(encoding, most_even=factor * encoding.most_even)
     first = dataclasses.replace(observer, encoding=encoding).refined(factor)
-    table = table_of(grids.require_settled(first, Observer.refined, agree).refined())
-    return table.assign(x=x)[["x", *table.columns]]
+    settled = grids.require_settled(first, Observer.refined, agree).refined()
+    return pd.DataFrame({"x": x} | run(profile, settled, success))
+
+
+def _moments(observer: Observer, precision: ArrayLike, x: Values) -> tuple[Values, Values]:
+    """All that is needed of the coarser grid, and much quicker to compile than its profile."""
+    return bias_and_variability(observer.decode(precision), x)

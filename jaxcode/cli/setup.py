@@ -2,13 +2,17 @@
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import importlib
 import os
+import platform
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from jaxcode.errors import InputError
+
+M_ARENA_MAX = -8
 
 
 @contextlib.contextmanager
@@ -25,8 +29,11 @@ def set_up(device: str | None, float32: bool) -> Iterator[None]:
     import jax
 
     from jaxcode.execution.cache import use_cache
-    from jaxcode.execution.devices import prefer
+    from jaxcode.execution.devices import count_cores, prefer
 
+    if platform.libc_ver()[0] == "glibc":
+        # Its eight heaps a core would each keep what XLA frees, and raise the peak by half.
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, count_cores())
     if device == "gpu" and jax.default_backend() != "gpu":
         raise InputError(
             "--device gpu was asked for, but JAX finds no GPU. On a machine with an NVIDIA card, "

@@ -1,9 +1,7 @@
 """Programs, compiled only as carefully as their running time repays, and fitted into memory."""
 
-import ctypes
 import functools
 import math
-import platform
 import threading
 from collections.abc import Callable
 
@@ -20,16 +18,6 @@ BRIEF = 100.0
 MOST_HALVINGS = 6
 _halvings: dict[tuple, int] = {}
 _driving = threading.RLock()
-
-
-def _return_memory(event: str, *_: float, **__: str | int) -> None:
-    """Each thread of glibc's keeps what the compiler has freed, and a fit's peak grows by half."""
-    if event == "/jax/core/compile/backend_compile_duration":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-if platform.libc_ver()[0] == "glibc":
-    jax.monitoring.register_event_duration_secs_listener(_return_memory)
 
 
 def compiled(

@@ -7,7 +7,6 @@ import pandas as pd
 from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import By, Formulas, predictors_for
 from jaxcode.execution.devices import device_for, provenance
-from jaxcode.execution.threads import meanwhile
 from jaxcode.fitting.curvature import Surface
 from jaxcode.fitting.estimates import tabulate
 from jaxcode.fitting.fitter import Fitter
@@ -80,15 +79,12 @@ def run_fit(fitter: Fitter, start: Model, with_curves: bool = True) -> Fit:
 
 def _fit(fitter: Fitter, start: Model, with_curves: bool) -> Fit:
     (model, bound, points, _, surrogate, _), fine_enough = fitter.run(start)
-    # The first cell's curves compile for all, while the optimum is judged.
-    first_curves = meanwhile(list, bound.curve_slopes(0, points) if with_curves else ())
     coefficients, scores = bound.coefficients, scores_at(bound, points)
     surface = Surface(surrogate or bound, points, fitter.optimiser, surrogate and bound)
     verdicts = judge(surface, scores)
     for unit in np.flatnonzero(~fine_enough):
         notes = [COARSE_GRID] * verdicts[unit].converged + verdicts[unit].notes
         verdicts[unit] = verdicts[unit]._replace(converged=False, notes=notes)
-    first_curves()
     parameters, covariances, curves = tabulate(bound, points, verdicts, with_curves)
 
     log_likelihood = np.bincount(coefficients.unit_of_trial, scores.pointwise)

@@ -12,7 +12,6 @@ from jaxcode.analysis.observers import observer_profile, observers_of
 from jaxcode.analysis.psychometric import psychometric
 from jaxcode.comparing.loo import loo_warnings
 from jaxcode.errors import InputError
-from jaxcode.execution.threads import meanwhile
 from jaxcode.progress import working
 from jaxcode.report.conditions import by_own_level, in_reading_order
 from jaxcode.report.effects import effect_sections
@@ -111,15 +110,11 @@ def result_page(
     findings = [SIMULATED] * result.trials.simulated + [result.headline + "."]
     findings += [DENSITIES] * bool(result.densities)
     cautions = [*result.warnings] * result.converged + result.cautions
-    checkable = result.model is not None and np.isfinite(result.log_likelihood)
-    simulated = checkable and meanwhile(predictive_checks, result)
-    observed = checkable and result.converged and observers_of(result.task)
-    profile = observed and meanwhile(observer_profile, result)
     sections = list(_estimates(result))
-    if simulated:
+    if result.model is not None and np.isfinite(result.log_likelihood):
         cautions += large_noise(result)
         try:
-            checks = simulated()
+            checks = predictive_checks(result)
             (findings if _share_inside(checks) >= ROUGH else cautions).append(goodness(checks))
             sections.append(_checks("checks", "Observed and predicted", checks))
             if prior:
@@ -128,12 +123,11 @@ def result_page(
                 sections.append(dataclasses.replace(section, table=None))
         except InputError as error:
             cautions.append(f"A predictive check could not be simulated. {error}")
-        sections += [*_psychometric(result), *learning_sections(result)]
-    if profile:
-        try:
-            sections.append(_observer(result, profile()))
-        except InputError as error:
-            cautions.append(str(error))
+        sections += [
+            *_psychometric(result),
+            *learning_sections(result),
+            *_observer(result, cautions),
+        ]
     if loo is not None:
         se = loo["elpd"].std() * np.sqrt(len(loo))
         findings.append(f"Leave-one-out log-likelihood: {loo['elpd'].sum():,.1f} ± {se:.1f}.")
@@ -211,7 +205,14 @@ def _psychometric(result: Result) -> Iterator[Section]:
         yield Section("psychometric", "Equality and threshold", text, table=psychometric(result))
 
 
-def _observer(result: Result, profile: pd.DataFrame) -> Section:
+def _observer(result: Result, cautions: list[str]) -> Iterator[Section]:
+    if not (result.converged and observers_of(result.task)):
+        return
+    try:
+        profile = observer_profile(result)
+    except InputError as error:
+        cautions.append(str(error))
+        return
     text = (
         "At the longest exposure. Repulsion is the bias of the same encoder under a flat prior. "
         "Precision is relative to the whole stimulus space, so across studies compare these curves."
@@ -219,7 +220,7 @@ def _observer(result: Result, profile: pd.DataFrame) -> Section:
     figure = plot_profile(
         by_own_level(where_shown(profile, result), result), result.trials.layout.scale
     )
-    return Section("observer", "The observer", text, figure, data=profile)
+    yield Section("observer", "The observer", text, figure, data=profile)
 
 
 def _details(result: Result) -> Iterator[Section]:
