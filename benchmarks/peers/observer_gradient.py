@@ -28,10 +28,13 @@ sites = {name: np.array([value]) for name, value in VALUES.items()}
 sites |= {"spread": np.full(6, 0.2), "offsets": np.random.default_rng(0).normal(size=6 * 26)}
 
 
-def hierarchy(grid):
+def hierarchy(grid, surrogate=False):
     times = np.unique(trials.inputs["time"]).tolist()
     task = jc.models.bayesian((4, 450, "log"), precision="linear", times=times, grid=grid).task
-    return jax.device_put(jc.numpyro_model(task, trials))
+    model = jc.numpyro_model(task.coarsened() if surrogate else task, trials)
+    if surrogate:
+        vars(model).update(rough=True)
+    return jax.device_put(model)
 
 
 def density(sites, model):
@@ -47,4 +50,7 @@ def measured(cells, model, exact):
 
 
 exact = float(jax.jit(density)(sites, hierarchy(512)))
-print(json.dumps([measured(cells, hierarchy(cells), exact) for cells in (64, 96)]))
+rows = [measured(cells, hierarchy(cells), exact) for cells in (64, 96)]
+if hasattr(hierarchy(64), "rough"):
+    rows.append(measured("64, the sampler's surrogate", hierarchy(64, surrogate=True), exact))
+print(json.dumps(rows))
