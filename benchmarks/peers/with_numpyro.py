@@ -9,7 +9,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-os.environ["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512"
+# With YNNPACK's kernels this program leaks gigabytes, and runs a quarter slower.
+os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type= "
+os.environ["XLA_FLAGS"] += "--xla_cpu_prefer_vector_width=512"
 
 import jax
 import jax.numpy as jnp
@@ -55,7 +57,7 @@ def model():
     noise = jnp.exp(log_noise[prior] + own)
     p = jnp.exp(log_p + spread[2] * normal("p", people))[subject, None]
     quartic = (noise @ to_points.T) ** 2 @ to_powers.T
-    shift, square = (jnp.einsum("kbt,bk->bt", each, quartic) for each in (bias, variance))
+    shift, square = (sum(x[k] * quartic[:, k, None] for k in range(5)) for x in (bias, variance))
     z = (lead + (1 - p) / 2 * shift) / jnp.sqrt(square)
     numpyro.factor("choices", jnp.log(jax.scipy.special.erfc(-z / np.sqrt(2)) / 2).sum())
 
