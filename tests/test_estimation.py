@@ -11,9 +11,11 @@ from helpers import (
 from scipy.special import ndtr
 
 import jaxcode as jc
+from jaxcode.execution.checkpoints import Checkpoints
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.likelihood.objective import Objective
 from jaxcode.sampling.sample import _unfitted
+from jaxcode.sampling.sampler import Sampler
 
 SPACE = (10, 99.99)
 
@@ -260,3 +262,12 @@ def test_a_rough_hierarchy_has_nearly_the_same_potential_and_gradient():
     for one, other in zip(both(position, rough), both(position, exact), strict=True):
         assert one.dtype == other.dtype and (one != other).any()
         np.testing.assert_allclose(one, other, atol=1e-3)
+
+
+@pytest.mark.parametrize(("prior", "rough"), [("normal", True), (lambda x: 1e-60 * x, False)])
+def test_only_built_in_parts_are_sampled_in_single_precision(prior, rough):
+    trials = estimation_trials([20.0, 40, 60, 80], [25.0, 41, 58, 70], {"subject": [1, 1, 2, 2]})
+    model = jc.models.for_trials("bayesian", trials, prior=prior)
+    sampled = _unfitted(model, trials, None, None, (), None)
+    target = Sampler(sampled.hierarchy, sampled.subjects, Checkpoints(), 0)._target(tuning=False)
+    assert (target.followed.rough, target.model.rough) == (rough, False)

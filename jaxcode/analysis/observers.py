@@ -78,7 +78,7 @@ def _profile(observer: Observer, x: Any, time: float, success: float) -> pd.Data
     def agree(coarse: Observer, fine: Observer) -> bool:
         table = run(profile, fine, success)
         change = np.subtract(run(_moments, coarse), [table["bias"], table["variability"]])
-        return (np.abs(change) < STABLE * np.asarray(space.stretch(x))).all()
+        return (np.fmax(*np.abs(change)) < STABLE * np.asarray(space.stretch(x))).all()
 
     # A coarser grid would seldom pass, and each that is tried costs a compilation.
     factor = max(1, LEAST_GRID / (encoding := observer.encoding).grid)

@@ -75,6 +75,18 @@ class _Describer(pickle.Pickler):
         return NotImplemented
 
 
+def describe(value: object) -> bytes | None:
+    """None if it has a part of the user's own."""
+    describer = _Describer(text := io.BytesIO())
+    # Otherwise equal descriptions differ by which of their parts are one object.
+    describer.fast = True
+    try:
+        describer.dump(value)
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError):
+        return None
+    return text.getvalue()
+
+
 def _file(function: Callable, *description: object) -> Path | None:
     """None for a program with a part of the user's own, whose code may change unseen.
 
@@ -82,15 +94,10 @@ def _file(function: Callable, *description: object) -> Path | None:
     """
     if folder is None or not on_cpu() or len(devices()) > 1:
         return None
-    describer = _Describer(text := io.BytesIO())
-    # Otherwise equal descriptions differ by which of their parts are one object.
-    describer.fast = True
-    try:
-        describer.dump((function, description))
-    except (pickle.PicklingError, AttributeError, TypeError, ValueError):
+    if (text := describe((function, description))) is None:
         return None
     settings = repr((_source(), provenance(), sorted(jax.config.values.items())))
-    digest = hashlib.sha256(text.getvalue() + settings.encode()).hexdigest()
+    digest = hashlib.sha256(text + settings.encode()).hexdigest()
     return folder / f"traced-{digest}-cache"
 
 

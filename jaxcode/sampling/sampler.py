@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxcode.execution.batches import batch_on_gpu, chains_a_call, map_draws, map_steps
 from jaxcode.execution.checkpoints import Arrays, Checkpoints
 from jaxcode.execution.compiling import compiled
+from jaxcode.execution.tracing import describe
 from jaxcode.fitting.identifiability import group_information
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel
@@ -203,7 +204,9 @@ class Sampler:
         """The geometry and the step can be learned on a surrogate alone."""
         if not self.surrogates:
             return Target(self.hierarchy)
-        surrogate = self.hierarchy.with_model(self.surrogates[0], rough=True)
+        # A part of the user's own may not be written for single precision.
+        built_in = describe(jax.tree.structure(self.subjects.task)) is not None
+        surrogate = self.hierarchy.with_model(self.surrogates[0], rough=built_in)
         return Target(surrogate, None if tuning else self.hierarchy)
 
     def _subjects_at(self, approximation: Approximation, positions: np.ndarray) -> SubjectDraws:
