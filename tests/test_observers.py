@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -8,7 +9,10 @@ from helpers import estimation_trials, reference
 
 import jaxcode as jc
 from jaxcode.analysis import observer_profile
+from jaxcode.observers.cells import Cells
+from jaxcode.observers.decoders import LossDecoder, named_decoder
 from jaxcode.observers.encoders import AbstractEncoder
+from jaxcode.observers.spaces import Interval
 from jaxcode.results.predicting import bind
 
 SPACE = (10, 99.99)
@@ -172,3 +176,14 @@ def test_cells_follow_a_sharply_peaked_prior():
     found, dense = observer_profile(model, [0.05, 1, 30]), dense_observer(peaked, 200, "mean")
     expected = [chances(dense, 200, x) @ dense[3] for x in found["x"]]
     np.testing.assert_allclose(found["x"] + found["bias"], expected, rtol=1e-3)
+
+
+def test_a_steep_loss_has_a_finite_gradient_in_single_precision():
+    with jax.enable_x64(False):
+        cells, decoder = Cells(Interval(0, 1), 64, None), named_decoder("loss")
+        steep = LossDecoder(decoder.q.replace(value=50.0))
+
+        def estimate(centre):
+            return steep.estimate(-(((cells.centres[None] - centre) / 0.01) ** 2), cells)[0]
+
+        assert np.isfinite(jax.jit(jax.grad(estimate))(0.4))

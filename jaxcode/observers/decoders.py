@@ -115,8 +115,9 @@ class LossDecoder(AbstractDecoder):
             return jax.lax.fori_loop(0, 4, step, start)
 
         best = jnp.argmin(mass @ loss(cells.centres[:, None], cells.centres), axis=1)
+        # In single precision a high power of small errors underflows, and its bend with it.
         places = jax.lax.custom_root(
-            slope, midpoints(grid)[best], newton, lambda f, y: y / f(jnp.ones_like(y))
+            slope, midpoints(grid)[best], newton, lambda f, y: y / above_zero(f(jnp.ones_like(y)))
         )
         return cells.position(places)
 
