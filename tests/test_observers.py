@@ -9,10 +9,7 @@ from helpers import estimation_trials, reference
 
 import jaxcode as jc
 from jaxcode.analysis import observer_profile
-from jaxcode.observers.cells import Cells
-from jaxcode.observers.decoders import LossDecoder, named_decoder
 from jaxcode.observers.encoders import AbstractEncoder
-from jaxcode.observers.spaces import Interval
 from jaxcode.results.predicting import bind
 
 SPACE = (10, 99.99)
@@ -179,11 +176,8 @@ def test_cells_follow_a_sharply_peaked_prior():
 
 
 def test_a_steep_loss_has_a_finite_gradient_in_single_precision():
+    model = jc.models.bayesian((9, 110, "log"), decoder="loss").set(q=50)
+    observer = model.at_values().observer
     with jax.enable_x64(False):
-        cells, decoder = Cells(Interval(0, 1), 64, None), named_decoder("loss")
-        steep = LossDecoder(decoder.q.replace(value=50.0))
-
-        def estimate(centre):
-            return steep.estimate(-(((cells.centres[None] - centre) / 0.01) ** 2), cells)[0]
-
-        assert np.isfinite(jax.jit(jax.grad(estimate))(0.4))
+        slope = jax.jit(jax.grad(lambda k, observer: observer.decode(k).estimates.sum()))
+        assert np.isfinite(slope(400.0, jax.tree.map(np.asarray, observer)))

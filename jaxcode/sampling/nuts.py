@@ -132,7 +132,7 @@ def _grow(
         (
             old._replace(log_weight=0 * size - jnp.inf),
             jnp.zeros((DEEPEST, *old.span.shape)),
-            0 * depth,
+            jnp.zeros_like(depth),
         ),
     )[0]
 
