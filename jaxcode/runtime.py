@@ -1,9 +1,11 @@
 """JAX's settings, applied once before any model code runs, and the versions that results record."""
 
 import functools
+import hashlib
 import importlib.metadata
 import os
 import platform
+from pathlib import Path
 
 import jax
 
@@ -29,3 +31,10 @@ def versions() -> dict[str, str]:
     libraries = ("jaxcode", "jax", "jaxlib", "equinox", "diffrax", "optax", "numpyro", "numpy")
     installed = {name: importlib.metadata.version(name) for name in libraries}
     return installed | {"python": platform.python_version()}
+
+
+@functools.cache
+def source_digest() -> str:
+    """Unlike the version, it also changes between releases."""
+    source = b"".join(x.read_bytes() for x in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(source).hexdigest()

@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 
 import jaxcode as jc
 from jaxcode.comparing.loo import loo_warnings
+from jaxcode.execution import checkpoints
 from jaxcode.execution.devices import count_cores
 from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.sampling import approximation, sampler
@@ -240,6 +241,9 @@ def test_an_interrupted_run_resumes_exactly_and_only_as_itself(
     ]:
         with pytest.raises(jc.InputError, match="cannot resume"):
             jc.sample(model, own, seed=seed, resume=tmp_path)
+    monkeypatch.setattr(checkpoints, "source_digest", lambda: "of other code")
+    with pytest.raises(jc.InputError, match="cannot resume"):
+        jc.sample(KNOWN_SCATTER, trials, resume=tmp_path)
 
 
 def test_one_subject_has_a_posterior_with_no_spread():

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +13,7 @@ from jaxcode.errors import InputError
 from jaxcode.execution.threads import across_cores
 from jaxcode.files import replacing
 from jaxcode.progress import track
+from jaxcode.runtime import source_digest
 
 Arrays = dict[str, np.ndarray]
 DIGITS = 16
@@ -44,7 +44,7 @@ class Checkpoints:
         """Tie the checkpoints to one run, and refuse a folder that holds another's of this kind."""
         if self.folder is None:
             return
-        digest = hashlib.sha256(repr((version("jaxcode"), identity())).encode()).hexdigest()
+        digest = hashlib.sha256(repr((source_digest(), identity())).encode()).hexdigest()
         self.run = f"jaxcode-{kind}-{digest[:DIGITS]}"
         if any(not file.name.startswith(self.run) for file in checkpoints_in(self.folder, kind)):
             raise InputError(

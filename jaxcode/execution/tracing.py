@@ -14,9 +14,10 @@ from jaxtyping import PyTree
 
 from jaxcode.execution.devices import devices, on_cpu, provenance
 from jaxcode.files import replacing
+from jaxcode.runtime import source_digest
 
 KNOWN = {"builtins", "copyreg", "equinox", "jax", "jaxcode", "jaxlib", "numpy", "numpyro", "optax"}
-"""Packages whose code is settled by the versions and by `_source`."""
+"""Packages whose code is settled by the versions and by `source_digest`."""
 folder: Path | None = None
 
 
@@ -96,12 +97,6 @@ def _file(function: Callable, *description: object) -> Path | None:
         return None
     if (text := describe((function, description))) is None:
         return None
-    settings = repr((_source(), provenance(), sorted(jax.config.values.items())))
+    settings = repr((source_digest(), provenance(), sorted(jax.config.values.items())))
     digest = hashlib.sha256(text + settings.encode()).hexdigest()
     return folder / f"traced-{digest}-cache"
-
-
-@functools.cache
-def _source() -> str:
-    source = b"".join(x.read_bytes() for x in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return hashlib.sha256(source).hexdigest()
