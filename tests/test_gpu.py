@@ -49,7 +49,7 @@ def test_the_optimiser_and_the_sampler_lower_for_cuda(case):
     hierarchy = jc.numpyro_model(model, trials)
     size, archive = hierarchy.n_hyper, np.zeros((4, *hierarchy.group_row.shape))
     geometry = chains.Geometry(hierarchy.flat, np.zeros(size), np.ones((2, size, size)), archive)
-    shared = (chains.Target(hierarchy), geometry, chains.Plan(5, 0.1, 0.8, 0, 0, (0, 5), 2))
+    shared = (hierarchy, geometry, chains.Plan(5, 0.1, 0.8, 0, 0, (0, 5), 2))
     batch = (np.zeros((2, size + hierarchy.n_offsets)), np.arange(2))
     assert_suits_cuda(chains._advance, shared, batch)
 

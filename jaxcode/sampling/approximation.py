@@ -97,7 +97,7 @@ class Reparameterisation(NamedTuple):
         shift = solve_triangular(factor, pull[..., None], lower=True)[..., 0]
         flared = _times(factor.mT, normal) - shift
         # The one real root of the cubic.
-        bend = 3**0.5 / 2 * jnp.maximum(self.approximation.flare, 1e-6)
+        bend = 3**0.5 / 2 * jnp.maximum(self.approximation.flare, 1e-12)
         return jnp.sinh(jnp.arcsinh(3 * bend * flared) / 3) / bend
 
     def _normal(self) -> tuple[Array, Array]:
