@@ -59,6 +59,7 @@ class Decoded(eqx.Module):
         variance = soft_maximum(self.variance - blur, (NARROWEST * self.step) ** 2) + blur
         kernel = self.space.kernel(self.measurements, variance, blur)
         if self.step.ndim:
+            # On an uneven grid each measurement stands for its own step, and the sum is near one.
             total = -fast_log(self.step)
         else:
             total = jax.nn.logsumexp(self.space.features(jnp.array(0.5)) @ kernel)

@@ -30,7 +30,7 @@ from jaxcode.sampling.approximation import (
 )
 
 Position = Float[Array, " position"]
-"""The group's coordinates, the unconstrained spreads and correlations, and then the offsets."""
+"""The group's coordinates, the spreads (see `_unbent`), the correlations, and then the offsets."""
 LKJ_CONCENTRATION = 2.0
 KNEE = 0.2
 

@@ -43,6 +43,7 @@ class _Path(NamedTuple):
 def transition(
     potential: Potential, position: Vector, step_size: Scalar, depths: Depths, key: PRNGKeyArray
 ) -> tuple[Point, Statistics]:
+    """The next draw, from a path whose length the `depths` bound."""
     (least, most), (first, second) = depths, jax.random.split(key)
     start = Point(position, jax.random.normal(first, position.shape), 0 * position, 0 * step_size)
 

@@ -31,6 +31,7 @@ SETTLING, HANDING_OVER = 50, 5
 MOST_STUCK = 25
 """Of a chain's draws in a row that the model rejects."""
 FIRST_SPREAD = 0.25
+"""As a position, which stands for a spread of about 0.3."""
 MOST_GROWTH = 6.0
 """Of a variance, in one stage of warm-up."""
 APPROXIMATED_DRAWS, ARCHIVED_DRAWS = 96, 256
