@@ -1,5 +1,6 @@
 """The loss's curvature at an optimum, from differences of the gradient that the fit compiled."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -30,23 +31,31 @@ class Curvature(NamedTuple):
     hessian: Float[np.ndarray, "position position"]
 
 
-class Surface(NamedTuple):
-    """Each unit's loss around its point. `bound` may stand in for a `finer` grid."""
+@dataclasses.dataclass(frozen=True)
+class Surface:
+    """Each unit's loss around its point. The optimiser has been compiled for the `bound`."""
 
     bound: BoundModel
     points: Points
     optimiser: Optimiser
-    finer: BoundModel | None = None
+
+    def losses(self, jobs: Jobs) -> tuple[np.ndarray, np.ndarray]:
+        """At the jobs' starts, with their gradients."""
+        ends = evaluate(self.bound, jobs, self.optimiser)
+        return ends.loss, ends.gradient
+
+    def missing_curvature(self, axes: Steps) -> Bend:
+        """What the `losses` lack along some axes, where they stand in for a finer grid's."""
+        return np.zeros(axes.shape)
 
     def _evaluate(self, units: Units, moves: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Each unit's losses and gradients at its point, and then after each move."""
         count, size = moves.shape[2] + 1, moves.shape[1]
         points = self.points[units, None].repeat(count, axis=1)
         points[:, 1:, :size] += moves.mT
-        jobs = Jobs(units.repeat(count), np.concatenate(points))
-        ends = evaluate(self.bound, jobs, self.optimiser)
-        gradients = np.where(np.isfinite(ends.loss)[:, None], ends.gradient[:, :size], np.nan)
-        return ends.loss.reshape(-1, count), gradients.reshape(len(units), count, size)
+        losses, gradients = self.losses(Jobs(units.repeat(count), np.concatenate(points)))
+        gradients = np.where(np.isfinite(losses)[:, None], gradients[:, :size], np.nan)
+        return losses.reshape(-1, count), gradients.reshape(len(units), count, size)
 
     def curvatures(self, information: Float[np.ndarray, "unit p p"]) -> list[Curvature]:
         sizes, curvatures = self.bound.coefficients.sizes, {}
@@ -54,32 +63,18 @@ class Surface(NamedTuple):
         axes = np.zeros((len(sizes), sizes.max(), sizes.max()))
         for size, units in alike.items():
             axes[units, :size, :size] = short_steps(information[units, :size, :size])
-        missing = self.finer and self._missing_curvature(self.finer, axes)
+        missing = self.missing_curvature(axes)
         for size, units in alike.items():
             x = axes[units, :size, :size]
             gradients = self._evaluate(units, np.concatenate([x, -x, 2 * x, -2 * x], axis=2))[1]
             up, down, far_up, far_down = np.split(gradients[:, 1:], 4, axis=1)
             # With three points, a curved ridge would pass for curvature along it.
             change = (8 * (up - down) - far_up + far_down) / 12
-            if missing is not None:
-                change += missing[units, :size, :size] @ np.linalg.inv(x)
+            change += missing[units, :size, :size] @ np.linalg.inv(x)
             hessian = np.linalg.solve(x.mT, change)
             each = map(Curvature, gradients[:, 0], (hessian + hessian.mT) / 2)
             curvatures.update(zip(units, each, strict=True))
         return [curvatures[unit] for unit in range(len(sizes))]
-
-    def _missing_curvature(self, finer: BoundModel, axes: Steps) -> Bend:
-        """What the finer grid adds along the axes, from second differences of its excess loss."""
-        coarse, count = self.bound, 1 + axes.shape[2]
-        steps, excess = np.zeros((count, *self.points.shape)), np.zeros((len(axes), count, count))
-        steps[1:] = coarse.padded(axes.transpose(2, 0, 1))
-        first, second = np.triu_indices(count)
-        estimates = coarse.estimates(self.points + steps[first] + steps[second])
-        both = (each.pointwise_by_draw(estimates) for each in (coarse, finer))
-        unit = coarse.coefficients.unit_of_trial
-        for i, j, rough, fine in zip(first, second, *both, strict=True):
-            excess[:, i, j] = excess[:, j, i] = np.bincount(unit, rough - fine)
-        return excess[:, 1:, 1:] - excess[:, :1, 1:] - excess[:, 1:, :1] + excess[:, :1, :1]
 
     def borne_out(self, roots: Mapping[int, Steps]) -> dict[int, Steps]:
         """A wider root of the covariance, for each unit whose own a whole step does not bear out.

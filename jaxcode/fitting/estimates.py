@@ -12,6 +12,7 @@ from jaxcode.effects.coefficients import KEY
 from jaxcode.fitting.identifiability import standard_errors, standard_errors_of_estimates
 from jaxcode.fitting.verdicts import Verdict
 from jaxcode.likelihood.bound import BoundModel, Points
+from jaxcode.likelihood.scores import curve_slopes
 from jaxcode.results.tables import curve_table, with_fixed
 
 
@@ -46,8 +47,10 @@ def _banded_curves(
     bound: BoundModel, points: Points, verdicts: Sequence[Verdict], factors: np.ndarray
 ) -> Iterator[tuple]:
     cells = bound.coefficients.cells
-    for cell, unit in enumerate(cells.unit):
-        factor = bound.coefficients.by_cell(factors, 0.0, cell).max()
-        for name, x, y, slopes in bound.curve_slopes(cell, points):
-            reach = factor * standard_errors(slopes, verdicts[unit].root, verdicts[unit].null)
-            yield name, cells.subject[cell], cells.condition[cell], x, y, y - reach, y + reach
+    for cell, name, x, y, slopes in curve_slopes(bound, points):
+        factor, verdict = (
+            bound.coefficients.by_cell(factors, 0.0, cell).max(),
+            verdicts[cells.unit[cell]],
+        )
+        reach = factor * standard_errors(slopes, verdict.root, verdict.null)
+        yield name, cells.subject[cell], cells.condition[cell], x, y, y - reach, y + reach

@@ -7,7 +7,6 @@ import pandas as pd
 from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import By, Formulas, predictors_for
 from jaxcode.execution.devices import device_for, provenance
-from jaxcode.fitting.curvature import Surface
 from jaxcode.fitting.estimates import tabulate
 from jaxcode.fitting.fitter import Fitter
 from jaxcode.fitting.jobs import EVALUATIONS_A_FIT
@@ -78,9 +77,9 @@ def run_fit(fitter: Fitter, start: Model, with_curves: bool = True) -> Fit:
 
 
 def _fit(fitter: Fitter, start: Model, with_curves: bool) -> Fit:
-    (model, bound, points, _, surrogate, _), fine_enough = fitter.run(start)
+    (model, bound, points, _, surface, _), fine_enough = fitter.run(start)
     coefficients, scores = bound.coefficients, scores_at(bound, points)
-    surface = Surface(surrogate or bound, points, fitter.optimiser, surrogate and bound)
+    assert surface is not None
     verdicts = judge(surface, scores)
     for unit in np.flatnonzero(~fine_enough):
         notes = [COARSE_GRID] * verdicts[unit].converged + verdicts[unit].notes

@@ -12,34 +12,31 @@ from jaxcode.data.trials import Trials
 from jaxcode.effects.predictors import Predictors
 from jaxcode.errors import InputError, TooFlexibleError
 from jaxcode.execution.threads import across_cores
+from jaxcode.fitting.curvature import Surface
 from jaxcode.fitting.jobs import Jobs, Optima, evaluate, solve
 from jaxcode.fitting.optimise import Optimiser
+from jaxcode.fitting.regridding import finer_optimum
 from jaxcode.fitting.starts import FINE, ROUGH, ROUNDS, SAME_OPTIMUM, Starts, best_optima
 from jaxcode.likelihood import grids
 from jaxcode.likelihood.bound import BoundModel, Points
-from jaxcode.likelihood.scores import slopes
 from jaxcode.models.model import Model
 from jaxcode.progress import track
-from jaxcode.runtime import single_precision
 
 GRID_ERROR_A_TRIAL = 1e-5
 # A larger order need not quite contain a smaller one, as noise is positive only at the nodes.
 CEILING_SLACK = 3.0
 RUNAWAY = 12.0
-MOST_TILTED = 12
-MOST_TILTS, MOST_GAIN, SETTLED = 6, 0.5, 1e-5
-"""The first tilt may move an estimate by a standard error, and the last by a two-hundredth."""
 ByUnit = Bool[np.ndarray, " unit"]
 
 
 class Solution(NamedTuple):
-    """A `surrogate` is a coarser grid, tilted to have the `bound`'s gradient at the points."""
+    """Its `surface` may be measured with the help of a coarser grid than the `bound`'s."""
 
     model: Model
     bound: BoundModel
     points: Points
     log_likelihood: float = np.nan
-    surrogate: BoundModel | None = None
+    surface: Surface | None = None
     runners_up: Starts | None = None
 
     @property
@@ -47,8 +44,8 @@ class Solution(NamedTuple):
         return self.bound.coefficients.charges.sum() - 2 * self.log_likelihood
 
     def finer(self) -> "Solution | None":
-        bound, coarser = self.bound.finer(), self.surrogate or self.bound
-        return bound and self._replace(model=self.model.refined(), bound=bound, surrogate=coarser)
+        bound = self.bound.finer()
+        return bound and self._replace(model=self.model.refined(), bound=bound)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,29 +109,17 @@ class Fitter:
         return _solution(model, bound, optima)._replace(runners_up=runners_up)
 
     def polish(self, rough: Solution) -> Solution:
-        jobs = Jobs.each_unit(rough.points)
-        return _solution(rough.model, rough.bound, solve(rough.bound, jobs, FINE, self.optimiser))
+        optima = solve(rough.bound, Jobs.each_unit(rough.points), FINE, self.optimiser)
+        surface = Surface(rough.bound, optima.point, self.optimiser)
+        return _solution(rough.model, rough.bound, optima)._replace(surface=surface)
 
     def follow(self, finer: Solution) -> Solution:
         """A finer grid's optimum, if possible by the optimiser that a coarser one has compiled."""
-        coarse, points, most = finer.surrogate or finer.bound, finer.points, MOST_GAIN
-        # Curvature then takes an evaluation for each pair of coefficients, and many digits.
-        if single_precision() or coarse.coefficients.sizes.max() > MOST_TILTED:
+        assert finer.surface is not None
+        surface = finer_optimum(finer.surface.bound, finer.bound, finer.points, self.optimiser)
+        if surface is None:
             return self.polish(finer)
-        for _ in range(MOST_TILTS):
-            tilt = slopes(coarse, points) - slopes(finer.bound, points)
-            if not np.isfinite(tilt).all():
-                break
-            coarse, jobs = coarse.tilted(tilt), Jobs.each_unit(points)
-            before = evaluate(coarse, jobs, self.optimiser)
-            after = solve(coarse, jobs, FINE, self.optimiser._replace(max_steps=100))
-            points, gain = after.point, np.max(before.loss - after.loss)
-            if gain < SETTLED:
-                return finer._replace(points=points, surrogate=coarse)
-            if not gain < most:
-                break
-            most = gain / 4
-        return self.polish(finer)
+        return finer._replace(points=surface.points, surface=surface)
 
     def refine(self, solution: Solution, refit: bool = True) -> tuple[Solution, ByUnit]:
         """Double the grid until doing so again leaves the log-likelihood as it is."""

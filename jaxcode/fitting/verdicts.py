@@ -44,7 +44,8 @@ class _Coefficients(NamedTuple):
 
 
 def judge(surface: Surface, scores: Scores) -> list[Verdict]:
-    (bound, points, *_), curvatures = surface, surface.curvatures(scores.information)
+    bound, points = surface.bound, surface.points
+    curvatures = surface.curvatures(scores.information)
     coefficients, verdicts = bound.coefficients, []
     names, table = np.array(display_names(coefficients.table), object), coefficients.table
     columns = (

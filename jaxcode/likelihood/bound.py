@@ -91,7 +91,7 @@ class BoundModel:
     def finer(self) -> Self | None:
         return (task := self.task.refined()) and self.with_task(task)
 
-    def tilted(self, tilt: Points) -> Self:
+    def tilted(self, tilt: Points | None) -> Self:
         vars(other := copy.copy(self)).update(tilt=tilt)
         return other
 
@@ -323,23 +323,6 @@ class BoundModel:
             np.zeros(1),
         )
         return Objective(*self._data, *place(rest))
-
-    def curve_slopes(
-        self, cell: int, points: Points
-    ) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
-        """Each curve's name, x and y in one cell, and y's derivatives in its unit's coordinates."""
-        coefficients, unit = self.coefficients, self.coefficients.cells.unit[cell]
-        position = coefficients.by_cell(coefficients.column("position"), -1, cell)
-        data = (points[unit, position.clip(0)], coefficients.typical_designs(cell))
-        program = self._compiled_curves(programs.curve_slopes, len(position))
-        slopes, values = jax.device_get(program(self.linked_alone, *data))
-        for name, (x, y) in values.items():
-            yield (
-                name,
-                x,
-                y,
-                slopes[name][1] @ (position[:, None] == np.arange(int(coefficients.sizes[unit]))),
-            )
 
     def fingerprint(self) -> str:
         """Changes with the data, the priors or what any part computes, whoever wrote that part."""

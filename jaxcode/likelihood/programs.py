@@ -142,12 +142,3 @@ def first_means(
 
 def curves(task: LinkedTask, estimates: Float[Array, "draw entry"], designs: Designs) -> Curves:
     return _each(lambda x: task.curves(x, designs), estimates, task, 4 * CURVE_POINTS)
-
-
-def curve_slopes(task: LinkedTask, coordinates: Array, designs: Designs) -> tuple[Curves, Curves]:
-    """The curves' derivatives in the entries' coordinates, and the curves."""
-
-    def twice(coordinates: Array) -> tuple[Curves, Curves]:
-        return (values := task.curves(task.constrain(coordinates)[0], designs)), values
-
-    return jax.jacfwd(twice, has_aux=True)(coordinates)

@@ -1,4 +1,4 @@
-"""The slopes of trials' log-likelihoods, by differences, which need no program of their own."""
+"""The slopes of log-likelihoods and curves, by differences, which need no program of their own."""
 
 import itertools
 from collections.abc import Iterator
@@ -37,8 +37,7 @@ def scores_by_draw(
     bound: BoundModel, draws: Float[np.ndarray, "draw unit position"], calls: int, one_sided: bool
 ) -> Iterator[Scores]:
     blocks, moving, weights = bound.blocks, bound.linked.moving, bound.blocks.weights()
-    # The step is long enough for rounding and an adaptive solver's error not to show.
-    step, sides = 5e-3 if single_precision() else 1e-4, (1,) if one_sided else (1, -1)
+    step, sides = _step(), (1,) if one_sided else (1, -1)
     axes = step * np.eye(bound.position.shape[1])[moving]
     moves = np.array([np.zeros(axes.shape[1]), *(side * axis for axis in axes for side in sides)])
 
@@ -56,6 +55,28 @@ def scores_by_draw(
                 scores[entry] = np.where(weights > 0, rise / (len(sides) * step), 0)
             sums = _sums(bound, np.moveaxis(scores, 0, 1), weights)
         yield Scores(blocks.total(pointwise), blocks.unpack(status), *sums)
+
+
+def curve_slopes(
+    bound: BoundModel, points: Points
+) -> Iterator[tuple[int, str, np.ndarray, np.ndarray, Float[np.ndarray, "point position"]]]:
+    """Each cell's curves by name, with x, y and y's slopes in its unit's coordinates."""
+    coefficients, step = bound.coefficients, _step()
+    axes = step * np.eye(coefficients.sizes.max(), bound.width)[:, None]
+    here, up, down = (bound.estimates(points + move) for move in (0 * axes[:1], axes, -axes))
+    for cell, unit in enumerate(coefficients.cells.unit):
+        index = coefficients.index[cell]
+        own = np.unique(coefficients.column("position")[index[index >= 0]])
+        for name, (x, y) in bound.curves(cell, np.vstack([here, up[own], down[own]])).items():
+            slopes = np.zeros((y.shape[1], coefficients.sizes[unit]))
+            with np.errstate(invalid="ignore"):
+                slopes[:, own] = np.subtract(*np.split(y[1:], 2)).T / (2 * step)
+            yield cell, name, x[0], y[0], slopes
+
+
+def _step() -> float:
+    """Long enough for rounding and an adaptive solver's error not to show."""
+    return 5e-3 if single_precision() else 1e-4
 
 
 def _sums(

@@ -78,15 +78,14 @@ def profile(
     }
 
 
-def observer_curves(observer: Observer, label: str = "") -> Curves:
+def observer_curves(observer: Observer) -> Curves:
     space, t = observer.space, midpoints(POINTS)
     x, timed = space.from_unit(t), len(observer.times) > 1
     span = jnp.linspace(0, max(observer.times), POINTS)
     precisions, _ = observer.precision(jnp.append(span, jnp.array(observer.times)))
-    curves = {f"precision|{label}": (span, precisions[:POINTS])} if timed else {}
-    curves |= observer.learning.curves(label) if observer.learning else {}
-    for context, own in observer.in_each_context():
-        where = f"{label}|{context}"
+    curves = {"precision|": (span, precisions[:POINTS])} if timed else {}
+    curves |= observer.learning.curves() if observer.learning else {}
+    for where, own in observer.in_each_context():
         curves[f"prior|{where}"] = x, prior_density(own.encoding, x)
         curves[f"encoder slope|{where}"] = x, (steep := slope(own.encoding, t) / space.stretch(x))
         both = jax.lax.map(

@@ -113,10 +113,10 @@ class Learning(eqx.Module):
         priors = rule.priors(lasting / (lasting @ weights.ravel()), bumps)[seen.steps]
         return priors.reshape(-1, *points.shape) + floor
 
-    def curves(self, label: str) -> dict[str, tuple[Values, Values]]:
+    def curves(self) -> dict[str, tuple[Values, Values]]:
         rules = {"decoder": self.decoder, "encoder": self.encoder}
         return {
-            f"weight|{label}|{name}": (1.0 + jnp.arange(LAGS), rule.weights_by_lag())
+            f"weight|{name}": (1.0 + jnp.arange(LAGS), rule.weights_by_lag())
             for name, rule in rules.items()
             if rule is not None
         }

@@ -118,11 +118,15 @@ class ExactComparison(AbstractTask):
     def histories(self, trials: Trials) -> Histories | None:
         return self.observers[0].learning and histories_of(trials)
 
-    def _each_option(self, function: Callable, context: Array, arguments: PyTree) -> PyTree:
-        """`function(observer, argument)` for the options as one batch, which is compiled once."""
+    @property
+    def _batch(self) -> Observer:
+        """Under `vmap`, the options' observers are compiled once."""
         leaves = map(jnp.array, zip(*map(jax.tree.leaves, self.observers), strict=True))
-        both = jax.tree.unflatten(jax.tree.structure(self.observers[0]), leaves)
-        return jax.vmap(lambda each, x: function(each.in_context(context), x))(both, arguments)
+        return jax.tree.unflatten(jax.tree.structure(self.observers[0]), leaves)
+
+    def _each_option(self, function: Callable, context: Array, arguments: PyTree) -> PyTree:
+        """`function(observer, argument)` for each."""
+        return jax.vmap(lambda x, y: function(x.in_context(context), y))(self._batch, arguments)
 
     def _apart(self, batch: PyTree) -> list[PyTree]:
         return [jax.tree.map(lambda x, n=n: x[n], batch) for n in range(len(self.observers))]
@@ -245,6 +249,10 @@ class ExactComparison(AbstractTask):
         return items | {"drift": self._choices(inputs)[0].z}
 
     def curves(self) -> Curves:
-        pairs = zip(self.observers, self.options, strict=True)
-        curves = {name: c for pair in pairs for name, c in observer_curves(*pair).items()}
+        apart = self._apart(jax.vmap(observer_curves)(self._batch))
+        curves = {
+            key.replace("|", f"|{option}|", 1): curve
+            for option, own in zip(self.options, apart, strict=True)
+            for key, curve in own.items()
+        }
         return curves | self.decision.curves()
