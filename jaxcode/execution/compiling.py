@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxcode.execution.batches import narrowed
-from jaxcode.execution.devices import device_for, on_cpu
+from jaxcode.execution.devices import briefly, device_for, on_cpu
 from jaxcode.execution.tracing import kept
 
 BRIEF = 100.0
@@ -32,7 +32,8 @@ def compiled(
         with device_for():
             if not on_cpu():
                 return _within_memory(jitted(function, static, False), arguments)
-            return jitted(function, static, milliseconds <= BRIEF)(*arguments)
+            with briefly(milliseconds <= BRIEF):
+                return jitted(function, static, briefly.value)(*arguments)
 
     return run
 

@@ -18,6 +18,8 @@ GPU_PAYS = 60_000
 GPU_ROOM, BYTES_A_ROOM = 4096, 4_000_000
 """The `room` that keeps a GPU busy, and a generous allowance of memory for each part of it."""
 _room = jax.make_user_context(None)
+briefly = jax.make_user_context(False)
+"""Inside `briefly(True)`, programs are compiled in haste, and are not vectorised."""
 
 
 class Device(Protocol):
@@ -51,6 +53,11 @@ def devices() -> list[Device]:
 
 def on_cpu() -> bool:
     return _room.value is None and devices()[0].platform == "cpu"
+
+
+def series_pay() -> bool:
+    """Whether a series beats a library's function, which on a CPU does not vectorise."""
+    return on_cpu() and not briefly.value
 
 
 def room() -> float:

@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 from jaxtyping import PyTree
 
-from jaxcode.execution.devices import devices, on_cpu, provenance
+from jaxcode.execution.devices import briefly, devices, on_cpu, provenance
 from jaxcode.files import replacing
 from jaxcode.runtime import source_digest
 
@@ -95,7 +95,7 @@ def _file(function: Callable, *description: object) -> Path | None:
     """
     if folder is None or not on_cpu() or len(devices()) > 1:
         return None
-    if (text := describe((function, description))) is None:
+    if (text := describe((function, description, briefly.value))) is None:
         return None
     settings = repr((source_digest(), provenance(), sorted(jax.config.values.items())))
     digest = hashlib.sha256(text + settings.encode()).hexdigest()

@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-import scipy.optimize
+import scipy
 from jaxtyping import Float
 
 from jaxcode.fitting.curvature import Bend, Steps, Surface

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float
 
-from jaxcode.execution.devices import on_cpu
+from jaxcode.execution.devices import on_cpu, series_pay
 from jaxcode.numerics.polynomials import power_series
 
 Parts = Float[Array, "... part"]
@@ -26,9 +26,10 @@ def above_zero(x: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 @jax.custom_jvp
+@jax.jit
 def fast_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """log x for positive, finite, normal x; elsewhere a value that is not finite."""
-    if not on_cpu():
+    if not series_pay():
         return jnp.log(x)
     info = jnp.finfo(x.dtype)
     integer = jnp.dtype(f"int{info.bits}")
@@ -69,6 +70,7 @@ def _tail_coefficients() -> list[float]:
     return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled_tail, 22)).tolist()
 
 
+@jax.jit
 def _scaled_tail(z: Array) -> Array:
     stretch = 1 + z / 5
     # Ending on a division makes XLA store the polynomial, not repeat it for value and slope.

@@ -40,6 +40,7 @@ def log_normaliser(dimensions: ArrayLike, precision: ArrayLike) -> Float[Array, 
     return _tabulated(float(dimensions), kappa)
 
 
+@jax.jit
 def log_i0e(kappa: Float[Array, "..."]) -> Float[Array, "..."]:
     """log I₀(κ) - κ. Rounding swamps the second derivative of JAX's `i0e` at a large κ."""
     c, remainder, _ = _polynomials(2.0)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxcode.execution.devices import on_cpu
+from jaxcode.execution.devices import series_pay
 from jaxcode.numerics.polynomials import power_series
 
 TURN = 2 * math.pi
@@ -18,9 +18,10 @@ TERMS = 9
 
 
 @jax.custom_jvp
+@jax.jit
 def cosine_and_sine(turns: Values) -> tuple[Values, Values]:
     quarter = (turns - jnp.round(turns)) * (TURN / 4)
-    if not on_cpu():
+    if not series_pay():
         return jnp.cos(4 * quarter), jnp.sin(4 * quarter)
     x, y = (
         power_series([1 / math.factorial(2 * k + odd) for k in range(TERMS)], -(quarter**2))
