@@ -16,7 +16,7 @@ from jaxcode.errors import InputError
 from jaxcode.execution.devices import device_for
 from jaxcode.fitting.fitter import Fitter, Solution
 from jaxcode.fitting.jobs import Jobs, Optima, solve
-from jaxcode.fitting.starts import best_optima
+from jaxcode.fitting.starts import ROUGH, best_optima
 from jaxcode.likelihood.bound import BoundModel
 from jaxcode.models.model import Model, as_model
 from jaxcode.progress import track
@@ -137,10 +137,10 @@ def _fit_folds(
     fitter: Fitter, model: Model, training: Sequence[np.ndarray], per_subject: bool
 ) -> tuple[BoundModel, Optima]:
     """The optima are by fold and unit."""
-    # The pooled fits are only starts, and the priors keep those sensible.
+    # Before subjects' fits the pooled ones are only starts, which the priors keep sensible.
     pooling = dataclasses.replace(fitter, penalised=fitter.penalised or per_subject)
-    pooled = pooling.bind(model)
-    optima, _ = best_optima(pooled, training, STARTS, fitter.seed, fitter.optimiser, 1, TOLERANCE)
+    pooled, tolerance = pooling.bind(model), ROUGH if per_subject else TOLERANCE
+    optima, _ = best_optima(pooled, training, STARTS, fitter.seed, fitter.optimiser, 1, tolerance)
     refined, _ = pooling.refine(Solution(model, pooled, optima.point[:1]), refit=False)
     if not per_subject and refined.bound is pooled:
         return pooled, optima[:, None]

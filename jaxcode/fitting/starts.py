@@ -16,7 +16,8 @@ SPREAD = 0.7
 SAME_OPTIMUM = 0.05
 CONFIRMATIONS, RUNNERS_UP = 3, 2
 ROUNDS = 4
-MANY_TRIALS, SAMPLED_SHARE, LEAST_OF_A_CELL = 80_000, 0.1, 2000
+MANY_TRIALS, MANY_MILLISECONDS = 80_000, 15.0
+SAMPLED_SHARE, LEAST_OF_A_CELL = 0.1, 2000
 SAME_POINT = 0.2
 Included = Bool[np.ndarray, " trial"]
 Starts = Float[np.ndarray, "target start position"]
@@ -40,7 +41,7 @@ def best_optima(
 ) -> tuple[Optima, Starts]:
     """The best optimum for each set of training trials and each unit, and the next best few.
 
-    With very many trials the starts are run on a sample, and each optimum that they reach is then
+    With many trials the starts are run on a sample, and each optimum that they reach is then
     followed on all the trials.
     """
     race = _Race(bound, training, optimiser, rounds * (starts + 1) + 1)
@@ -48,7 +49,7 @@ def best_optima(
         race.run_rounds(starts, seed, rounds)
     else:
         # The priors keep a start from a limit, where the other trials could not pull it back.
-        small = dataclasses.replace(bound, trials=bound.trials[rows], penalised=True)
+        small = dataclasses.replace(bound.subset(rows), penalised=True)
         heat = _Race(small, [included[rows] for included in training], optimiser, race.places)
         heat.run_rounds(starts, seed, rounds)
         race.run(heat.optima.point[:, : heat.used], heat.distinct())
@@ -136,8 +137,9 @@ class _Race:
 
 
 def _sample(bound: BoundModel) -> Included | None:
-    """A share of each cell's trials, where a fit has so many that this saves much."""
-    if bound.blocks.rows.size < MANY_TRIALS * len(bound.coefficients.sizes):
+    """A share of each cell's trials, where they are so many or so slow that this saves much."""
+    work = max(bound.blocks.rows.size / MANY_TRIALS, bound.milliseconds / MANY_MILLISECONDS)
+    if work < len(bound.coefficients.sizes):
         return None
     cell = bound.coefficients.cells.of_trial
     chance = np.maximum(SAMPLED_SHARE, LEAST_OF_A_CELL / np.bincount(cell))[cell]

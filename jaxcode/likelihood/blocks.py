@@ -38,6 +38,11 @@ class Blocks:
     def size(self) -> int:
         return self.rows.shape[1]
 
+    @property
+    def spare(self) -> Bool[np.ndarray, " block"]:
+        """Those at the end that hold no trial."""
+        return np.arange(len(self.rows)) > self.place.max() // self.size
+
     def weights(self, included: Included = slice(None)) -> Float[np.ndarray, "block place"]:
         """How many of the included trials each place stands for."""
         place, count = self.place[:, included].ravel(), self.count[:, included].ravel()
@@ -63,8 +68,17 @@ def total(values: Float[np.ndarray, "outcome trial ..."], count: np.ndarray) -> 
     return np.sum(count * np.where(count > 0, values, 0), axis=0)
 
 
-def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: bool) -> Blocks:
-    """With `merge`, identical trials of a group share a place and are computed once."""
+def pack(
+    grouping: Grouping,
+    trials: Trials,
+    coefficients: Coefficients,
+    merge: bool,
+    shape: tuple[int, int] | None,
+) -> Blocks:
+    """With `merge`, identical trials of a group share a place and are computed once.
+
+    A `shape` gives the least number of blocks, and their size.
+    """
     response, count = trials.outcomes
     histories = grouping.histories
     alike = merge and not (grouping.trial_by_trial or histories)
@@ -81,12 +95,13 @@ def pack(grouping: Grouping, trials: Trials, coefficients: Coefficients, merge: 
     # the responses that a seed gives depend on their blocks.
     batching, rounded = grouping.batching, merge and len(coefficients.sizes) == 1 and not histories
     size = rounded_size(counts, batching) if rounded else block_size(counts, batching)[0]
+    least, size = shape or (0, size)
     blocks = -(-counts // size)
     first_example, first_block = np.cumsum(counts) - counts, np.cumsum(blocks) - blocks
     place = first_block[group] * size + np.arange(len(group)) - first_example[group]
     group_of_block = np.repeat(np.arange(len(counts)), blocks)
     needed = len(group_of_block)
-    wanted = whole_steps(round_up(needed, 3) if rounded else needed, size, batching)
+    wanted = whole_steps(max(least, round_up(needed, 3) if rounded else needed), size, batching)
     group_of_block = np.pad(group_of_block, (0, wanted - needed), mode="edge")
     rows = np.repeat(examples[(first_example + counts - 1)[group_of_block]], size)
     rows[place] = examples
@@ -131,6 +146,11 @@ def whole_steps(count: int, size: int, batching: Batching) -> int:
     """A count of blocks that a CPU core takes in even steps. It is the same on every device."""
     width = even_width(count, max(1, int(1 / batching.share(size))))
     return width * math.ceil(count / width)
+
+
+def skips_spare_blocks(size: int, batching: Batching) -> bool:
+    """Blocks that are computed side by side cannot be skipped."""
+    return blocks_at_once(batching.share(size)) == 1
 
 
 def map_blocks(function: Callable, blocks: PyTree, size: int, batching: Batching) -> PyTree:

@@ -19,7 +19,7 @@ from jaxcode.execution.batches import map_draws
 from jaxcode.execution.compiling import compiled
 from jaxcode.execution.devices import place
 from jaxcode.likelihood import programs
-from jaxcode.likelihood.blocks import Blocks, by_block, pack, total
+from jaxcode.likelihood.blocks import Blocks, by_block, pack, skips_spare_blocks, total
 from jaxcode.likelihood.grouping import Grouping, choose_grouping
 from jaxcode.likelihood.linked import Inputs, LinkedTask, log_likelihood
 from jaxcode.likelihood.objective import Objective
@@ -46,6 +46,8 @@ class BoundModel:
     merge: bool = True
     tilt: Points | None = None
     """The slope of a plane that is added to each unit's loss."""
+    shape: tuple[int, int] | None = None
+    """Of the blocks, where they are to fit a program that other trials have compiled."""
 
     @functools.cached_property
     def coefficients(self) -> Coefficients:
@@ -57,7 +59,7 @@ class BoundModel:
 
     @functools.cached_property
     def blocks(self) -> Blocks:
-        return pack(self._grouping, self.trials, self.coefficients, self.merge)
+        return pack(self._grouping, self.trials, self.coefficients, self.merge, self.shape)
 
     @functools.cached_property
     def linked(self) -> LinkedTask:
@@ -87,6 +89,12 @@ class BoundModel:
         other = dataclasses.replace(self, task=task, **changes)
         vars(other)["coefficients"] = self.coefficients
         return other
+
+    def subset(self, rows: Bool[np.ndarray, " trial"]) -> Self:
+        """Padded with spare blocks to share this one's programs, if those cost nothing."""
+        free = not self.per_subject and skips_spare_blocks(self.blocks.size, self.linked.batching)
+        shape = self.blocks.rows.shape if free else None
+        return dataclasses.replace(self, trials=self.trials[rows], shape=shape)
 
     def finer(self) -> Self | None:
         return (task := self.task.refined()) and self.with_task(task)
@@ -283,9 +291,10 @@ class BoundModel:
     @functools.cached_property
     def prior_share(self) -> Float[np.ndarray, "block entry"]:
         coefficients, index = self.coefficients, self.coefficients.index[self.blocks.cell]
-        uses = np.bincount(index[index >= 0], minlength=len(coefficients))
+        used = (index >= 0) & ~self.blocks.spare[:, None]
+        uses = np.bincount(index[used], minlength=len(coefficients))
         shares = (coefficients.column("smoothing") | self.penalised) / uses
-        return coefficients.by_cell(shares, 0.0)[self.blocks.cell]
+        return coefficients.by_cell(shares, 0.0)[self.blocks.cell] * used
 
     @functools.cached_property
     def reach(self) -> Points:

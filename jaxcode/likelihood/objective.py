@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxcode.likelihood.blocks import map_blocks
+from jaxcode.likelihood.blocks import map_blocks, skips_spare_blocks
 from jaxcode.likelihood.linked import Inputs, LinkedTask
 
 PULL = 0.5
@@ -69,12 +69,21 @@ class Objective(eqx.Module):
         self, task: LinkedTask, point: Point
     ) -> tuple[Float[Array, ""], Point, Float[Array, " block"]]:
         """The negative log density, its gradient, and each block's log-likelihood."""
+        size = self.weights.shape[1]
+
         # Differentiating block by block keeps no block's intermediate values for later.
+        def of_block(block: tuple) -> PyTree:
+            return jax.value_and_grad(block_loss, 1, has_aux=True)(task, *block)
+
+        def unless_spare(block: tuple) -> PyTree:
+            coordinates, *_, weights, prior_share = block
+            counts = weights.any() | (prior_share is not None and prior_share.any())
+            nothing = (2 * (jnp.zeros((), coordinates.dtype),), jnp.zeros_like(coordinates))
+            return jax.lax.cond(counts, of_block, lambda _: nothing, block)
+
+        skips = len(self.weights) > 1 and skips_spare_blocks(size, task.batching)
         (losses, log_likelihoods), gradients = map_blocks(
-            lambda block: jax.value_and_grad(block_loss, 1, has_aux=True)(task, *block),
-            self._blocks(point),
-            self.weights.shape[1],
-            task.batching,
+            unless_spare if skips else of_block, self._blocks(point), size, task.batching
         )
         cost, pull = leash(point, self.reach)
         loss = losses.sum() + jnp.sum(cost + self.tilt * point)
