@@ -77,11 +77,13 @@ class Objective(eqx.Module):
 
         def unless_spare(block: tuple) -> PyTree:
             coordinates, *_, weights, prior_share = block
-            counts = weights.any() | (prior_share is not None and prior_share.any())
             nothing = (2 * (jnp.zeros((), coordinates.dtype),), jnp.zeros_like(coordinates))
-            return jax.lax.cond(counts, of_block, lambda _: nothing, block)
+            return jax.lax.cond(
+                weights.any() | prior_share.any(), of_block, lambda _: nothing, block
+            )
 
-        skips = len(self.weights) > 1 and skips_spare_blocks(size, task.batching)
+        several = len(self.weights) > 1 and self.prior_share is not None
+        skips = several and skips_spare_blocks(size, task.batching)
         (losses, log_likelihoods), gradients = map_blocks(
             unless_spare if skips else of_block, self._blocks(point), size, task.batching
         )

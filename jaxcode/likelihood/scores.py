@@ -65,8 +65,9 @@ def curve_slopes(
     axes = step * np.eye(coefficients.sizes.max(), bound.width)[:, None]
     here, up, down = (bound.estimates(points + move) for move in (0 * axes[:1], axes, -axes))
     for cell, unit in enumerate(coefficients.cells.unit):
-        index = coefficients.index[cell]
-        own = np.unique(coefficients.column("position")[index[index >= 0]])
+        # One move for each entry, even if it repeats, lets models of a family share a program.
+        own = coefficients.by_cell(coefficients.column("position"), 0, cell)
+        own = own[bound.linked_alone.moving].astype(int)
         for name, (x, y) in bound.curves(cell, np.vstack([here, up[own], down[own]])).items():
             slopes = np.zeros((y.shape[1], coefficients.sizes[unit]))
             with np.errstate(invalid="ignore"):

@@ -49,8 +49,8 @@ class Hierarchy(eqx.Module):
     """`group_row` is the group's coefficient at each position of each subject.
 
     `entry_row` is that at each of the group's own entries, which takes `entry_share` of its prior.
-    `offset` is the place of each `active` deviation among the offsets. A `rough` likelihood is
-    computed in single precision, which takes half as long.
+    `offset` is the place of each `active` deviation among the offsets. The likelihood may be
+    computed in `single_precision`, which takes half as long.
     """
 
     task: LinkedTask
@@ -66,7 +66,7 @@ class Hierarchy(eqx.Module):
     correlated: tuple[int, ...] = eqx.field(static=True)
     n_spreads: int = eqx.field(static=True)
     n_offsets: int = eqx.field(static=True)
-    rough: bool = eqx.field(static=True)
+    single_precision: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -93,12 +93,14 @@ class Hierarchy(eqx.Module):
         self.loadings, self.active, self.offset = place((loadings, active, offset))
         self.n_spreads, self.n_offsets = population.n_spreads, int(active.sum())
         self.spread_prior = Ordered(dist.Gamma(2.0, 4.0) if spread_prior is None else spread_prior)
-        self.task, self.objective, self.rough = subjects.linked, subjects.joint_objective(), False
+        self.task, self.objective = subjects.linked, subjects.joint_objective()
+        self.single_precision = False
 
-    def with_model(self, subjects: BoundModel, rough: bool = False) -> "Hierarchy":
+    def with_model(self, subjects: BoundModel, single_precision: bool = False) -> "Hierarchy":
         """The same hierarchy, for the task at another resolution."""
         other = copy.copy(self)
-        vars(other).update(task=subjects.linked, objective=subjects.joint_objective(), rough=rough)
+        vars(other).update(task=subjects.linked, objective=subjects.joint_objective())
+        vars(other).update(single_precision=single_precision)
         return other
 
     @property
@@ -190,7 +192,7 @@ class Hierarchy(eqx.Module):
         self, method: Callable[[Objective, LinkedTask, Array], Values], subjects: BySubject
     ) -> Values:
         arguments = (self.objective, self.task, jnp.ravel(subjects))
-        if not self.rough:
+        if not self.single_precision:
             return method(*arguments)
         narrow = jax.tree.map(_in_32_bits, arguments)
         with jax.enable_x64(False):

@@ -207,7 +207,7 @@ class Sampler:
             return Target(self.hierarchy)
         # A part of the user's own may not be written for single precision.
         built_in = describe(jax.tree.structure(self.subjects.task)) is not None
-        surrogate = self.hierarchy.with_model(self.surrogates[0], rough=built_in)
+        surrogate = self.hierarchy.with_model(self.surrogates[0], single_precision=built_in)
         return Target(surrogate, None if tuning else self.hierarchy)
 
     def _subjects_at(self, approximation: Approximation, positions: np.ndarray) -> SubjectDraws:
