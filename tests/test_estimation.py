@@ -251,7 +251,7 @@ def test_the_samplers_surrogate_holds_at_any_precision_under_a_steep_prior(preci
 
 
 @pytest.mark.slow
-def test_a_rough_hierarchy_has_nearly_the_same_potential_and_gradient():
+def test_a_hierarchy_in_single_precision_has_nearly_the_same_potential_and_gradient():
     random = np.random.default_rng(0)
     stimulus, columns = random.uniform(0, 180, 60), {"subject": np.arange(60) % 3}
     trials = estimation_trials(stimulus, random.normal(stimulus, 9) % 180, columns, period=180)
@@ -264,10 +264,10 @@ def test_a_rough_hierarchy_has_nearly_the_same_potential_and_gradient():
         np.testing.assert_allclose(one, other, atol=1e-3)
 
 
-@pytest.mark.parametrize(("prior", "rough"), [("normal", True), (lambda x: 1e-60 * x, False)])
-def test_only_built_in_parts_are_sampled_in_single_precision(prior, rough):
+@pytest.mark.parametrize(("prior", "single"), [("normal", True), (lambda x: 1e-60 * x, False)])
+def test_only_built_in_parts_are_sampled_in_single_precision(prior, single):
     trials = estimation_trials([20.0, 40, 60, 80], [25.0, 41, 58, 70], {"subject": [1, 1, 2, 2]})
     model = jc.models.for_trials("bayesian", trials, prior=prior)
     sampled = _unfitted(model, trials, None, None, (), None)
     target = Sampler(sampled.hierarchy, sampled.subjects, Checkpoints(), 0)._target(tuning=False)
-    assert (target.followed.rough, target.model.rough) == (rough, False)
+    assert (target.followed.single_precision, target.model.single_precision) == (single, False)

@@ -33,7 +33,7 @@ def hierarchy(grid, surrogate=False):
     task = jc.models.bayesian((4, 450, "log"), precision="linear", times=times, grid=grid).task
     model = jc.numpyro_model(task.coarsened() if surrogate else task, trials)
     if surrogate:
-        vars(model).update(rough=True)
+        vars(model).update(single_precision=True)
     return jax.device_put(model)
 
 
@@ -51,6 +51,6 @@ def measured(cells, model, exact):
 
 exact = float(jax.jit(density)(sites, hierarchy(512)))
 rows = [measured(cells, hierarchy(cells), exact) for cells in (64, 96)]
-if hasattr(hierarchy(64), "rough"):
+if hasattr(hierarchy(64), "single_precision"):
     rows.append(measured("64, the sampler's surrogate", hierarchy(64, surrogate=True), exact))
 print(json.dumps(rows))

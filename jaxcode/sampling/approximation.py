@@ -213,7 +213,7 @@ def fit_approximation(
     return Approximation(*quadratic, *ridge, flare=0 * pivot_z)
 
 
-def best_of(candidates: Sequence[Approximation], misfits: np.ndarray) -> Approximation:
+def best_of[Candidate](candidates: Sequence[Candidate], misfits: np.ndarray) -> Candidate:
     """For each subject, the first candidate that describes its draws nearly as well as any."""
     chosen = np.argmax(misfits <= np.nanmin(misfits, axis=0) + SLACK, axis=0)
     subjects = np.arange(len(chosen))

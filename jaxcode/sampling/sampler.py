@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxcode.execution.batches import batch_on_gpu, chains_a_call, map_draws, map_steps
 from jaxcode.execution.checkpoints import Arrays, Checkpoints
 from jaxcode.execution.compiling import compiled
+from jaxcode.execution.threads import after_the_first
 from jaxcode.execution.tracing import describe
 from jaxcode.fitting.identifiability import group_information
 from jaxcode.likelihood import grids
@@ -164,13 +165,14 @@ class Sampler:
             points, np.asarray(compiled(_root, 0)(self.hierarchy, draws.mean(0)))
         )
         tried = np.vstack([self.positions, evenly(draws, APPROXIMATED_DRAWS)])
-        convert = compiled(_converted, self.hierarchy.n_offsets / 10)
+        program = compiled(_converted, self.hierarchy.n_offsets / 10)
+        convert = functools.partial(program, self.hierarchy, tried, old)
         candidates = (new, new.without_pivots(), old.flared_for(0))
-        misfits = [np.mean(convert(self.hierarchy, tried, old, x)[1], axis=0) for x in candidates]
-        best = best_of(candidates, np.array(misfits))
-        sds = np.std(convert(self.hierarchy, tried, old, best)[0], axis=0)[self.hierarchy.n_hyper :]
-        best = best.flared_for(sds[np.asarray(self.hierarchy.offset)])
-        positions = np.asarray(convert(self.hierarchy, tried, old, best)[0])
+        converted, misfits = zip(*after_the_first(convert, candidates), strict=True)
+        misfits, sds = np.mean(misfits, axis=1), np.std(converted, axis=1)
+        sds = sds[:, self.hierarchy.n_hyper :][:, np.asarray(self.hierarchy.offset)]
+        best = best_of(candidates, misfits).flared_for(best_of(list(sds), misfits))
+        positions = np.asarray(convert(best)[0])
         self.positions = positions[: len(self.positions)]
         return best
 
