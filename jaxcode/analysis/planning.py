@@ -129,8 +129,9 @@ def identifiability(
     points = subjects.scatter(group.coordinates(estimates)[row])
     count, information = min(MOST_REPLICATES, -(-SIMULATED_TRIALS // len(trials))), np.zeros(())
     for responses in pooled.simulations(estimates[None], count, seed):
-        scores = scores_at(subjects.with_response(responses), points, 100, one_sided=True)
-        information = information + scores.information
+        information = (
+            information + scores_at(subjects.with_response(responses), points, 50).information
+        )
     root = (spread or 0.0) * np.eye(width)[None]
     if spread is None and isinstance(source, Posterior):
         scales = source.population.standard(source.rows, source.draws.mean(0, keepdims=True))[0]

@@ -17,14 +17,18 @@ from jaxcode.runtime import single_precision
 MOST_COEFFICIENTS = 12
 MOST_TILTS, MOST_GAIN, SETTLED = 6, 0.5, 1e-5
 """The first tilt may move an estimate by a standard error, and the last by a two-hundredth."""
-MOST_STEPS, MOST_MILLISECONDS = 30, 20.0
-"""Of a descent, and of one evaluation for each coefficient. Beyond these, compiling is quicker."""
+MOST_EVALUATIONS, MOST_MILLISECONDS = 40, 20.0
+"""Of a descent by differences, and of one set of them. Beyond these, compiling is quicker."""
+FLAT = 1e-4
+"""The slope, per standard error, at which that descent has arrived."""
 
 
 def finer_optimum(
     coarse: BoundModel, fine: BoundModel, start: Points, optimiser: Optimiser
 ) -> Surface | None:
-    """None if only an optimiser for the fine grid will do."""
+    """None where the fine grid's own optimiser is compiled already, or is needed."""
+    if coarse is fine:
+        return None
     # Curvature then takes an evaluation for each pair of coefficients, and many digits.
     if single_precision() or coarse.coefficients.sizes.max() > MOST_COEFFICIENTS:
         return None
@@ -92,10 +96,13 @@ class _Differenced(Surface):
             value, gradient = self._loss(self.points + steps @ axes)
             return value, axes @ gradient
 
-        options = {"maxiter": MOST_STEPS, "gtol": 1e-3}
-        found = scipy.optimize.minimize(loss, np.zeros(size), jac=True, options=options)
-        points = self.points + found.x @ axes
-        return dataclasses.replace(self, points=points) if found.success else None
+        options = {"maxfun": MOST_EVALUATIONS, "gtol": FLAT, "ftol": 0}
+        found = scipy.optimize.minimize(
+            loss, np.zeros(size), method="L-BFGS-B", jac=True, options=options
+        )
+        if not np.abs(found.jac).max() <= FLAT:
+            return None
+        return dataclasses.replace(self, points=self.points + found.x @ axes)
 
     def losses(self, jobs: Jobs) -> tuple[np.ndarray, np.ndarray]:
         values, gradients = zip(*map(self._loss, jobs.start[:, None]), strict=True)

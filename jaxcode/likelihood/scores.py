@@ -62,17 +62,17 @@ def curve_slopes(
 ) -> Iterator[tuple[int, str, np.ndarray, np.ndarray, Float[np.ndarray, "point position"]]]:
     """Each cell's curves by name, with x, y and y's slopes in its unit's coordinates."""
     coefficients, step = bound.coefficients, _step()
-    axes = step * np.eye(coefficients.sizes.max(), bound.width)[:, None]
+    axes = step * np.eye(max(1, coefficients.sizes.max()), bound.width)[:, None]
     here, up, down = (bound.estimates(points + move) for move in (0 * axes[:1], axes, -axes))
     for cell, unit in enumerate(coefficients.cells.unit):
         # One move for each entry, even if it repeats, lets models of a family share a program.
         own = coefficients.by_cell(coefficients.column("position"), 0, cell)
         own = own[bound.linked_alone.moving].astype(int)
         for name, (x, y) in bound.curves(cell, np.vstack([here, up[own], down[own]])).items():
-            slopes = np.zeros((y.shape[1], coefficients.sizes[unit]))
+            slopes = np.zeros((y.shape[1], len(axes)))
             with np.errstate(invalid="ignore"):
                 slopes[:, own] = np.subtract(*np.split(y[1:], 2)).T / (2 * step)
-            yield cell, name, x[0], y[0], slopes
+            yield cell, name, x[0], y[0], slopes[:, : coefficients.sizes[unit]]
 
 
 def _step() -> float:
