@@ -10,7 +10,7 @@ import jaxcode as jc
 from jaxcode.analysis.checks import observed_summaries
 from jaxcode.effects.predictors import predictors_for
 from jaxcode.execution import tracing
-from jaxcode.fitting import regridding
+from jaxcode.fitting import regridding, starts
 from jaxcode.fitting.jobs import Jobs, evaluate
 from jaxcode.fitting.lanes import Lanes
 from jaxcode.fitting.optimise import Optimiser
@@ -118,6 +118,18 @@ def test_a_sample_of_a_slow_models_trials_shares_their_program(priors, monkeypat
     assert len(shapes) == 1 and min(counts) < 2200 < max(counts) == 8000
     plain = jc.fit(Line(), trials, priors=priors)
     pd.testing.assert_frame_equal(fit.parameters, plain.parameters, rtol=1e-6)
+
+
+def test_a_sample_that_would_fill_as_many_blocks_is_not_padded():
+    class Grouped(SlowLine):
+        shared_inputs = property(lambda _: ("x",))
+
+    trials = jc.Trials.from_frame(
+        pd.DataFrame({"x": np.arange(8000) % 20, "y": np.arange(8000.0)}), ["x"], "y"
+    )
+    assert starts._sample(BoundModel(SlowLine(), trials))
+    assert BoundModel(Grouped(), trials).milliseconds > starts.MANY_MILLISECONDS
+    assert starts._sample(BoundModel(Grouped(), trials)) is None
 
 
 def test_spare_blocks_change_neither_the_loss_nor_the_priors():

@@ -211,9 +211,8 @@ def many_waves():
 def test_starts_on_a_sample_of_many_trials_reach_each_conditions_best_optimum():
     frame = many_waves()
     trials, model = jc.Trials.from_frame(frame, ["x"], "y"), jc.models.Model(Wave())
-    assert (
-        starts._sample(BoundModel(Wave(), trials, Predictors({"slope": ("kind",)}))).mean() < 0.15
-    )
+    rows, _ = starts._sample(BoundModel(Wave(), trials, Predictors({"slope": ("kind",)})))
+    assert rows.mean() < 0.15
     fit = jc.fit(model.fix(scatter=0.5), trials, "kind")
     for (_, own), found in zip(frame.groupby("kind"), fit.parameters["estimate"], strict=False):
         x, y = own["x"].to_numpy(), own["y"].to_numpy()

@@ -1,7 +1,6 @@
 """Predictive checks: one summary, applied alike to the responses and to simulations of them."""
 
 import contextlib
-import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,9 +12,7 @@ from jaxcode.analysis.times import time_summaries
 from jaxcode.data.options import difference
 from jaxcode.data.timing import choices_in
 from jaxcode.data.trials import Trials
-from jaxcode.effects.coefficients import Estimates
 from jaxcode.errors import InputError
-from jaxcode.likelihood.bound import BoundModel
 from jaxcode.results.predicting import bind
 from jaxcode.results.result import Result
 
@@ -40,16 +37,8 @@ def predictive_checks(result: Result, count: int = 100, seed: int = 0) -> pd.Dat
     bound, estimates = bind(result, None, draws=count)
     layout = result.trials.layout
     plain = layout.task == "comparison" and not (layout.rt or result.trials.counted)
-    simulated = (_choices if plain else BoundModel.simulations)(bound, estimates, count, seed)
+    simulated = (bound.choices if plain else bound.simulations)(estimates, count, seed)
     return _summaries(result.trials, simulated, condition_labels(result, result.trials))
-
-
-def _choices(bound: BoundModel, draws: Estimates, count: int, seed: int) -> Iterator[np.ndarray]:
-    """The likelihood, which is compiled already, gives the chance of making each choice again."""
-    random, made = np.random.default_rng(seed), bound.trials.response
-    chances = map(np.exp, bound.pointwise_by_draw(draws))
-    for chance in itertools.islice(itertools.cycle(chances), count):
-        yield np.where(random.random(len(made)) < chance, made, 1 - made)
 
 
 def observed_summaries(trials: Trials) -> pd.DataFrame:

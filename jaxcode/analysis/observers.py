@@ -59,9 +59,7 @@ def observer_profile(
         places = getattr(task, "options", ("",))
         for place, observer in zip(places, observers, strict=True):
             # With the same labels, the options' observers share a program.
-            observer = jax.tree.unflatten(
-                jax.tree.structure(observers[0]), jax.tree.leaves(observer)
-            )
+            observer = jax.tree.structure(observers[0]).unflatten(jax.tree.leaves(observer))
             for context, own in observer.in_each_context():
                 table = _profile(own, x, max(own.times) if time is None else time, success)
                 table.insert(0, "condition", ", ".join(filter(None, [label, place, context])))

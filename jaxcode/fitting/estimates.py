@@ -48,9 +48,7 @@ def _banded_curves(
 ) -> Iterator[tuple]:
     cells = bound.coefficients.cells
     for cell, name, x, y, slopes in curve_slopes(bound, points):
-        factor, verdict = (
-            bound.coefficients.by_cell(factors, 0.0, cell).max(),
-            verdicts[cells.unit[cell]],
-        )
+        factor = bound.coefficients.by_cell(factors, 0.0, cell).max()
+        verdict = verdicts[cells.unit[cell]]
         reach = factor * standard_errors(slopes, verdict.root, verdict.null)
         yield name, cells.subject[cell], cells.condition[cell], x, y, y - reach, y + reach

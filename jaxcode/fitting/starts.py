@@ -45,11 +45,10 @@ def best_optima(
     followed on all the trials.
     """
     race = _Race(bound, training, optimiser, rounds * (starts + 1) + 1)
-    if (rows := _sample(bound)) is None:
+    if (sample := _sample(bound)) is None:
         race.run_rounds(starts, seed, rounds)
     else:
-        # The priors keep a start from a limit, where the other trials could not pull it back.
-        small = dataclasses.replace(bound.subset(rows), penalised=True)
+        rows, small = sample
         heat = _Race(small, [included[rows] for included in training], optimiser, race.places)
         heat.run_rounds(starts, seed, rounds)
         race.run(heat.optima.point[:, : heat.used], heat.distinct())
@@ -136,12 +135,17 @@ class _Race:
         return kept
 
 
-def _sample(bound: BoundModel) -> Included | None:
+def _sample(bound: BoundModel) -> tuple[Included, BoundModel] | None:
     """A share of each cell's trials, where they are so many or so slow that this saves much."""
-    work = max(bound.blocks.rows.size / MANY_TRIALS, bound.milliseconds / MANY_MILLISECONDS)
-    if work < len(bound.coefficients.sizes):
+    units, cell = len(bound.coefficients.sizes), bound.coefficients.cells.of_trial
+    many = bound.blocks.rows.size >= MANY_TRIALS * units
+    if not many and bound.milliseconds < MANY_MILLISECONDS * units:
         return None
-    cell = bound.coefficients.cells.of_trial
     chance = np.maximum(SAMPLED_SHARE, LEAST_OF_A_CELL / np.bincount(cell))[cell]
     rows = np.random.default_rng(0).random(len(cell)) < chance
-    return rows if rows.mean() < 3 * SAMPLED_SHARE else None
+    if rows.mean() >= 3 * SAMPLED_SHARE:
+        return None
+    # The priors keep a start from a limit, where the other trials could not pull it back.
+    small = dataclasses.replace(bound.subset(rows), penalised=True)
+    # Only very many trials repay a program of the sample's own.
+    return (rows, small) if many or small.shape else None

@@ -91,10 +91,12 @@ class BoundModel:
         return other
 
     def subset(self, rows: Bool[np.ndarray, " trial"]) -> Self:
-        """Padded with spare blocks to share this one's programs, if those cost nothing."""
-        free = not self.per_subject and skips_spare_blocks(self.blocks.size, self.linked.batching)
-        shape = self.blocks.rows.shape if free else None
-        return dataclasses.replace(self, trials=self.trials[rows], shape=shape)
+        """It has this one's `shape`, and so its programs, if most blocks can then be skipped."""
+        plain = dataclasses.replace(self, trials=self.trials[rows])
+        if self.per_subject or not skips_spare_blocks(self.blocks.size, self.linked.batching):
+            return plain
+        padded = dataclasses.replace(plain, shape=self.blocks.rows.shape)
+        return padded if padded.blocks.spare.mean() > 0.5 else plain
 
     def finer(self) -> Self | None:
         return (task := self.task.refined()) and self.with_task(task)
@@ -197,6 +199,15 @@ class BoundModel:
             drawn, status = sample(blocks.size, apart.linked, entries, inputs, seed, numbers)
             require_solved(status)
             yield from np.moveaxis(blocks.unpack(drawn), 1, 0)[: count - first].astype(float)
+
+    def choices(self, draws: Estimates, count: int, seed: int) -> Iterator[ByTrial]:
+        """Simulations of responses that are 0 or 1, from the likelihood's own program."""
+        random, made = np.random.default_rng(seed), self.trials.response
+        for n, (values, status) in enumerate(self.log_likelihoods(map(self._entries, draws), 1)):
+            require_solved(status)
+            same = np.exp(self.blocks.total(values))
+            for _ in range(n, count, len(draws)):
+                yield np.where(random.random(len(made)) < same, made, 1 - made)
 
     def input_slopes(
         self, estimates: Estimates, names: Sequence[str]

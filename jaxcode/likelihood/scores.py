@@ -72,7 +72,13 @@ def curve_slopes(
             slopes = np.zeros((y.shape[1], len(axes)))
             with np.errstate(invalid="ignore"):
                 slopes[:, own] = np.subtract(*np.split(y[1:], 2)).T / (2 * step)
-            yield cell, name, x[0], y[0], slopes[:, : coefficients.sizes[unit]]
+            yield (
+                cell,
+                name,
+                np.asarray(x[0]),
+                np.asarray(y[0]),
+                slopes[:, : coefficients.sizes[unit]],
+            )
 
 
 def _step() -> float:

@@ -168,10 +168,11 @@ class Sampler:
         program = compiled(_converted, self.hierarchy.n_offsets / 10)
         convert = functools.partial(program, self.hierarchy, tried, old)
         candidates = (new, new.without_pivots(), old.flared_for(0))
-        converted, misfits = zip(*after_the_first(convert, candidates), strict=True)
-        misfits, sds = np.mean(misfits, axis=1), np.std(converted, axis=1)
-        sds = sds[:, self.hierarchy.n_hyper :][:, np.asarray(self.hierarchy.offset)]
-        best = best_of(candidates, misfits).flared_for(best_of(list(sds), misfits))
+        outcomes = jax.device_get(list(after_the_first(convert, candidates)))
+        misfits = np.array([misfit.mean(0) for _, misfit in outcomes])
+        offsets = self.hierarchy.n_hyper + np.asarray(self.hierarchy.offset)
+        sds = [converted.std(0)[offsets] for converted, _ in outcomes]
+        best = best_of(candidates, misfits).flared_for(best_of(sds, misfits))
         positions = np.asarray(convert(best)[0])
         self.positions = positions[: len(self.positions)]
         return best
