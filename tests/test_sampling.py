@@ -19,7 +19,7 @@ from jaxcode.comparing.loo import loo_warnings
 from jaxcode.execution import checkpoints
 from jaxcode.execution.devices import count_cores
 from jaxcode.numerics.pareto import leave_one_out
-from jaxcode.sampling import approximation, sampler
+from jaxcode.sampling import adaptation, approximation, sampler
 
 KNOWN_SCATTER = jc.models.Model(Line()).fix(scatter=0.5)
 
@@ -146,8 +146,8 @@ def test_a_new_approximation_leaves_subjects_where_they_are_and_a_wild_one_is_pa
 def test_chains_still_on_their_way_do_not_stretch_the_mass_matrix():
     root = np.array([[0.01, 0], [0.02, 0.03]])
     settled = np.random.default_rng(0).normal(size=(4000, 2)) @ root.T
-    np.testing.assert_allclose(sampler.updated_root(root / 2, settled), root, atol=0.001)
-    drifting = sampler.updated_root(root, settled + np.linspace(0, [1, -1], 4000))
+    np.testing.assert_allclose(adaptation.updated_root(root / 2, settled), root, atol=0.001)
+    drifting = adaptation.updated_root(root, settled + np.linspace(0, [1, -1], 4000))
     stretch = np.linalg.svd(np.linalg.solve(root, drifting), compute_uv=False)
     np.testing.assert_allclose(stretch, [6**0.5, 1], rtol=0.05)
 

@@ -161,7 +161,7 @@ def _draw_until_checked(
         left = range(made, wanted, STRETCH)
         for first in track(left, f"Drawing up to {wanted:,}", len(left), so_far):
             stretch = sampler.run(min(STRETCH, wanted - first))
-            hyper.append(jax.device_get(compiled(_hyper, 0)(hierarchy, stretch.pop("position"))))
+            hyper.append(jax.device_get(compiled(_hyper, 0)(hierarchy, stretch["position"])))
             stretches.append(stretch)
         stats = {k: np.concatenate([each[k] for each in stretches], 1) for k in stretches[0]}
         group, scales = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *hyper)
@@ -169,6 +169,7 @@ def _draw_until_checked(
         mixed = mixing(values)
         # Demanding a little more than the checks do keeps a lucky pass from ending the run.
         if wanted >= max_draws or well_mixed(mixed * [1.001, 0.8, 0.9]).all():
+            del stats["position"]
             return rows, values, mixed, stats
         sampler.plan_moves(stats, mixed[["ess_bulk", "ess_tail"]].min(axis=None) < LEAST_ESS / 2)
         more = min(wanted, STRETCH * max(1, wanted // (4 * STRETCH)))

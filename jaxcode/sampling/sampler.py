@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jaxtyping import Array, Bool, Float
 
 from jaxcode.execution.batches import batch_on_gpu, chains_a_call, map_draws, map_steps
@@ -20,6 +19,7 @@ from jaxcode.likelihood.scores import scores_by_draw
 from jaxcode.progress import track
 from jaxcode.results.diagnostics import DEEPEST, count_superchains
 from jaxcode.results.posterior import evenly
+from jaxcode.sampling.adaptation import half_lingering, updated_root
 from jaxcode.sampling.approximation import Approximation, best_of, fit_approximation
 from jaxcode.sampling.chains import STRETCH, Geometry, Plan, Target, advance
 from jaxcode.sampling.hierarchy import Hierarchy
@@ -33,9 +33,7 @@ MOST_STUCK = 25
 """Of a chain's draws in a row that the model rejects."""
 FIRST_SPREAD = 0.25
 """As a position, which stands for a spread of about 0.3."""
-MOST_GROWTH = 6.0
-"""Of a variance, in one stage of warm-up."""
-APPROXIMATED_DRAWS, ARCHIVED_DRAWS = 96, 256
+APPROXIMATED_DRAWS, ARCHIVED_DRAWS, WIDENING_DRAWS = 96, 256, 1024
 FEW_JUMPS, FIRST_JUMPS, MOST_JUMPS, JUMPS_A_STEP = 2, 8, 64, 1.5
 MOST_LENGTHENINGS, SHORTER = 2, 0.8
 SLOW = 0.8
@@ -43,7 +41,6 @@ SLOW = 0.8
 MANY_CALLS, CELLS_A_ROOM = 10_000, 32_768
 GRID_ERROR, SURROGATE_ERROR = 0.15, 1.0
 """The most that an error in the log-likelihood may vary over draws, as an sd."""
-Root = Float[np.ndarray, "hyper hyper"]
 SubjectDraws = Float[np.ndarray, "draw subject position"]
 
 
@@ -60,6 +57,7 @@ class Sampler:
         self.surrogates = list(filter(None, [_coarsened(subjects)]))
         self.step_size, self.stretches, self.refinements = 0.25, 0, 0
         self.jumps, self.least_depth, self.lengthenings = FIRST_JUMPS, 0, 0
+        self.widened = False
         self._compiled: set[object] = set()
 
     def start(self, mode: Float[np.ndarray, " coefficient"], chains: int) -> None:
@@ -100,9 +98,14 @@ class Sampler:
     def warm_up(self, acceptance: float, refined: int) -> None:
         """Learn the geometry, the grids and the step."""
         for stage, iterations in enumerate(track(WARM_UP, "Warming up", len(WARM_UP))):
-            draws = self._learn_geometry(iterations)
+            stretch = self.run(iterations, 0.8)
+            draws, points = (
+                np.concatenate(stretch[name][:, iterations // 4 :])
+                for name in ("position", "subjects")
+            )
+            self._fit_geometry(draws, points)
             if stage >= len(WARM_UP) - 2:
-                self._choose_grids(draws[::2], refined)
+                self._choose_grids(evenly(points, APPROXIMATED_DRAWS)[::2], refined)
         settled = self.run(SETTLING, acceptance)
         self.usual_steps = float(settled["n_steps"].mean())
         self.plan_moves(settled)
@@ -118,13 +121,25 @@ class Sampler:
         points = stretches["subjects"]
         slow = np.mean(np.diff(points, axis=1) ** 2, axis=(0, 1)) < SLOW * points.var((0, 1))
         many = min(MOST_JUMPS, round(JUMPS_A_STEP * self.usual_steps))
-        self.jumps = max(FIRST_JUMPS, many) if slow.any() else FEW_JUMPS
+        self.jumps = max(FIRST_JUMPS, many) if slow.any() or lagging or self.widened else FEW_JUMPS
         if (lagging or slow.any()) and self.lengthenings < MOST_LENGTHENINGS:
             self.lengthenings, self.step_size = self.lengthenings + 1, SHORTER * self.step_size
             usual = round(np.log2(self.usual_steps + 1))
             self.least_depth = min(usual + self.lengthenings, DEEPEST - 2)
-        archive = evenly(np.concatenate(points), ARCHIVED_DRAWS)
-        self.geometry = self.geometry._replace(archive=archive)
+        if self.widened:
+            return
+        if lagging and len(points) * points.shape[1] >= WIDENING_DRAWS:
+            self._widen(stretches["position"], np.concatenate(points))
+        else:
+            archive = evenly(np.concatenate(points), ARCHIVED_DRAWS)
+            self.geometry = self.geometry._replace(archive=archive)
+
+    def _widen(
+        self, positions: Float[np.ndarray, "chain draw position"], points: SubjectDraws
+    ) -> None:
+        """Learn the geometry once more, to take in a region that warm-up saw little of."""
+        chosen, self.widened = half_lingering(positions, WIDENING_DRAWS), True
+        self._fit_geometry(np.concatenate(positions)[chosen], points[chosen])
 
     def _choose_grids(self, draws: SubjectDraws, refined: int) -> None:
         """Refine the model's grid, and keep the cheapest surrogate that is close enough."""
@@ -142,18 +157,16 @@ class Sampler:
         ):
             del self.surrogates[0]
 
-    def _learn_geometry(self, iterations: int) -> SubjectDraws:
-        """From a stretch of draws, some of which are returned."""
-        stretch, (old, _, root, _) = self.run(iterations, 0.8), self.geometry
-        draws, archive = (
-            np.concatenate(stretch[name][:, iterations // 4 :]) for name in ("position", "subjects")
-        )
-        points, archive = evenly(archive, APPROXIMATED_DRAWS), evenly(archive, ARCHIVED_DRAWS)
-        root = updated_root(root, draws[:, : len(root)])
+    def _fit_geometry(
+        self, draws: Float[np.ndarray, "draw position"], points: SubjectDraws
+    ) -> None:
+        old, _, root, _ = self.geometry
         self.geometry = Geometry(
-            self._improved(old, draws, points), draws.mean(0)[: len(root)], root, archive
+            self._improved(old, draws, evenly(points, APPROXIMATED_DRAWS)),
+            draws.mean(0)[: len(root)],
+            updated_root(root, draws[:, : len(root)]),
+            evenly(points, ARCHIVED_DRAWS),
         )
-        return points
 
     def _improved(
         self, old: Approximation, draws: np.ndarray, points: SubjectDraws
@@ -240,17 +253,6 @@ def _coarsened(subjects: BoundModel) -> BoundModel | None:
 def _longest_run(rejected: Bool[np.ndarray, "chain draw"]) -> int:
     taken = np.flatnonzero(~np.pad(rejected, ((0, 0), (1, 1))))
     return int(np.diff(taken).max()) - 1
-
-
-def updated_root(root: Root, draws: Float[np.ndarray, "draw hyper"]) -> Root:
-    """Of the inverse mass matrix. Few draws give a noisy covariance, so it leans on the last."""
-    covariance = np.atleast_2d(np.cov(draws.T))
-    # Chains that are still on their way to the posterior spread far wider than it is.
-    growth, directions = scipy.linalg.eigh(covariance, root @ root.T)
-    axes = root @ root.T @ directions
-    covariance -= axes * (growth - MOST_GROWTH).clip(0) @ axes.T
-    trust = len(draws) / (len(draws) + 4 * len(root))
-    return np.linalg.cholesky(trust * covariance + (1 - trust) * root @ root.T)
 
 
 def _log_likelihoods(subjects: BoundModel, draws: SubjectDraws) -> Float[np.ndarray, " draw"]:
