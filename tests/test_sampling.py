@@ -20,6 +20,7 @@ from jaxcode.execution import checkpoints
 from jaxcode.execution.devices import count_cores
 from jaxcode.numerics.pareto import leave_one_out
 from jaxcode.sampling import adaptation, approximation, sampler
+from jaxcode.sampling import sample as sample_module
 
 KNOWN_SCATTER = jc.models.Model(Line()).fix(scatter=0.5)
 
@@ -49,7 +50,7 @@ def integrated(trials):
     return mean, spread, log_density + constant - len(x) * np.log(0.5 * np.sqrt(2 * np.pi))
 
 
-def test_the_posterior_matches_numerical_integration(posterior, trials):
+def assert_matches_integration(posterior, trials):
     assert posterior.converged
     *grids, log_density = integrated(trials)
     weights = np.exp(log_density - logsumexp(log_density))
@@ -58,6 +59,20 @@ def test_the_posterior_matches_numerical_integration(posterior, trials):
         sd = np.sqrt(np.sum(weights * (grid - mean) ** 2))
         assert abs(row["estimate"] - mean) < 4 * sd / np.sqrt(row["ess_bulk"])
         assert row["se"] == pytest.approx(sd, rel=0.12)
+
+
+def test_the_posterior_matches_numerical_integration(posterior, trials):
+    assert_matches_integration(posterior, trials)
+
+
+def test_it_does_so_across_a_change_of_geometry(trials, monkeypatch):
+    widen, widened = sampler.Sampler._widen, []
+    monkeypatch.setattr(sampler.Sampler, "_widen", lambda *x: widened.append(widen(*x)))
+    # Every check on the way then fails by far.
+    monkeypatch.setattr(sample_module, "LEAST_ESS", np.inf)
+    monkeypatch.setattr(sample_module, "well_mixed", lambda _: np.array(False))
+    assert_matches_integration(jc.sample(KNOWN_SCATTER, trials, max_draws=1500), trials)
+    assert len(widened) == 1
 
 
 def test_loo_matches_leaving_each_trial_out(posterior, trials):
@@ -150,6 +165,14 @@ def test_chains_still_on_their_way_do_not_stretch_the_mass_matrix():
     drifting = adaptation.updated_root(root, settled + np.linspace(0, [1, -1], 4000))
     stretch = np.linalg.svd(np.linalg.solve(root, drifting), compute_uv=False)
     np.testing.assert_allclose(stretch, [6**0.5, 1], rtol=0.05)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_half_of_the_chosen_draws_lie_where_a_chain_lingered(side):
+    draws = np.random.default_rng(0).normal(size=(4, 500, 30))
+    draws[2, 100:190, 7] += 10 * side
+    chosen = adaptation.half_lingering(draws, 1000)
+    assert np.mean(side * draws.reshape(-1, 30)[chosen, 7] > 5) == pytest.approx(0.52, abs=0.02)
 
 
 @pytest.mark.slow

@@ -46,9 +46,8 @@ def tabulate(
 def _banded_curves(
     bound: BoundModel, points: Points, verdicts: Sequence[Verdict], factors: np.ndarray
 ) -> Iterator[tuple]:
-    cells = bound.coefficients.cells
+    cells, widest = bound.coefficients.cells, bound.coefficients.by_cell(factors, 0.0).max(1)
     for cell, name, x, y, slopes in curve_slopes(bound, points):
-        factor = bound.coefficients.by_cell(factors, 0.0, cell).max()
         verdict = verdicts[cells.unit[cell]]
-        reach = factor * standard_errors(slopes, verdict.root, verdict.null)
+        reach = widest[cell] * standard_errors(slopes, verdict.root, verdict.null)
         yield name, cells.subject[cell], cells.condition[cell], x, y, y - reach, y + reach

@@ -1,6 +1,5 @@
 """The search for the best of several local optima."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -146,6 +145,6 @@ def _sample(bound: BoundModel) -> tuple[Included, BoundModel] | None:
     if rows.mean() >= 3 * SAMPLED_SHARE:
         return None
     # The priors keep a start from a limit, where the other trials could not pull it back.
-    small = dataclasses.replace(bound.subset(rows), penalised=True)
+    small = bound.subset(rows, penalised=True)
     # Only very many trials repay a program of the sample's own.
     return (rows, small) if many or small.shape else None

@@ -90,9 +90,9 @@ class BoundModel:
         vars(other)["coefficients"] = self.coefficients
         return other
 
-    def subset(self, rows: Bool[np.ndarray, " trial"]) -> Self:
+    def subset(self, rows: Bool[np.ndarray, " trial"], **changes: bool) -> Self:
         """It has this one's `shape`, and so its programs, if most blocks can then be skipped."""
-        plain = dataclasses.replace(self, trials=self.trials[rows])
+        plain = dataclasses.replace(self, trials=self.trials[rows], **changes)
         if self.per_subject or not skips_spare_blocks(self.blocks.size, self.linked.batching):
             return plain
         padded = dataclasses.replace(plain, shape=self.blocks.rows.shape)

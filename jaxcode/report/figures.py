@@ -83,7 +83,9 @@ def where_shown(table: pd.DataFrame, result: Result) -> pd.DataFrame:
 def _frame_values(axes: Any, values: pd.Series) -> None:
     """A very wide band must not flatten the curve that it belongs to, nor a peak the rest."""
     if values.max() > 50 * values.median() and values.min() > 0:
-        axes.set(yscale="log", ylim=(values.min() / 2, 2 * values.max()))
+        # A curve that decays would otherwise spend most of the axis on values that are all but 0.
+        lowest = max(values.min() / 2, values.max() / 1e6)
+        axes.set(yscale="log", ylim=(lowest, 2 * values.max()))
         axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
         return
     (low, high), reach = axes.get_ylim(), 0.5 * max(np.ptp(values), abs(values.mean()))
