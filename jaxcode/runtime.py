@@ -18,6 +18,9 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)
 # Stored programs are read only by the JAX that wrote them, so they need none of the long
 # stand-ins that older ones would. One for the gamma function doubled a fit's compiling.
 jax.config.update("jax_export_ignore_forward_compatibility", True)
+# Noting the line of Python behind each operation adds a few percent to a first run.
+if "JAX_TRACEBACK_IN_LOCATIONS_LIMIT" not in os.environ:
+    jax.config.update("jax_traceback_in_locations_limit", 0)
 # XLA leaves half of a wide vector unit idle unless asked. The user's own flags come last and win.
 os.environ["XLA_FLAGS"] = "--xla_cpu_prefer_vector_width=512 " + os.environ.get("XLA_FLAGS", "")
 
