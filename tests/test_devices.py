@@ -74,6 +74,7 @@ def test_two_devices_agree_with_one(here, tmp_path):
     assert_agree(here, np.load(tmp_path / "two.npz"))
 
 
+@pytest.mark.slow
 def test_a_gpus_batches_agree_with_a_cpus(here):
     # So little room leaves jobs waiting for a lane, and batches with a remainder.
     with with_room(1.3 / 32):
@@ -88,6 +89,7 @@ def test_a_workers_matrix_products_keep_full_precision(client):
     assert "HIGHEST" in client.submit(lowered).result()
 
 
+@pytest.mark.slow
 def test_a_cluster_agrees_with_one_machine(here, client):
     assert_agree(here, study(client=client))
 

@@ -151,6 +151,7 @@ def test_an_options_column_gives_each_option_its_own_value():
         jc.fit(jc.models.constant(trials.range), trials, formulas="noise ~ contrast")
 
 
+@pytest.mark.slow
 def test_formulas_work_in_every_study(crossed):
     truth, formula = MODEL.set(mean=1, **{"mean:x": 0.5}), "mean ~ x"
     simulated = jc.simulate(truth, TRIALS, formulas=formula)

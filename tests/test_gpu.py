@@ -22,7 +22,8 @@ from jaxcode.likelihood.objective import Selection
 from jaxcode.results.diagnostics import mixing
 from jaxcode.sampling import chains
 
-TASKS = ("general", "two items", "collapse", "learning", "search", "trace")
+SLOW_TASKS = ("two items", "collapse", "learning", "trace")
+TASKS = ("general", "search", *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_TASKS))
 
 
 def assert_suits_cuda(function, *arguments):

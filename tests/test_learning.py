@@ -161,6 +161,7 @@ def test_a_formula_on_a_number_leaves_the_history_whole():
     np.testing.assert_allclose(bound.pointwise(estimates[0]), scores(learner(trials), trials))
 
 
+@pytest.mark.slow
 def test_a_learning_decoder_attracts_and_a_learning_encoder_repels():
     frame = pd.DataFrame({"subject": [1, 1, 2, 2], "stimulus": [40, 50, 60, 50]})
     trials = jc.read_trials(frame, task="estimation", period=100, responses=False)

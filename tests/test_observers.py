@@ -168,6 +168,7 @@ def test_two_modes_compare_as_on_a_dense_grid_with_piles_and_leaps(density, pair
     np.testing.assert_allclose(next(bound.predictions(estimates))[0], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_cells_follow_a_sharply_peaked_prior():
     model = jc.models.bayesian((0, 100), prior=peaked).fix(p=0, precision=200)
     found, dense = observer_profile(model, [0.05, 1, 30]), dense_observer(peaked, 200, "mean")

@@ -99,6 +99,7 @@ def test_piles_at_a_sliders_ends_are_censored():
     assert values["lapse"] < 0.01
 
 
+@pytest.mark.slow
 def test_a_flat_encoder_is_a_bound_and_a_wild_response_moves_nothing():
     frame = pd.read_csv(CASES / "plain_estimates.csv")
     wild = frame.assign(estimate=frame["estimate"] * np.where(frame.index == 7, 100, 1))

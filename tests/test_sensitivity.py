@@ -125,6 +125,7 @@ def test_predicted_errors_and_coverage_agree_with_500_refits():
     assert summary["coverage"].between(0.92, 0.98).all()
 
 
+@pytest.mark.slow
 def test_distinct_models_are_told_apart():
     sources = {"flat": jc.models.Model(Line()).fix(slope=0), "sloped": Line(1.0)}
     assert np.diag(analysis.confusion(sources, line_trials(), runs=40)).min() > 0.85
