@@ -106,7 +106,7 @@ class Sampler:
             self._fit_geometry(draws, points)
             if stage >= len(WARM_UP) - 2:
                 self._choose_grids(evenly(points, APPROXIMATED_DRAWS)[::2], refined)
-        settled = self.run(SETTLING, acceptance)
+        self.acceptance, settled = acceptance, self.run(SETTLING, acceptance)
         self.usual_steps = float(settled["n_steps"].mean())
         self.plan_moves(settled)
         if self.surrogates:
@@ -127,8 +127,10 @@ class Sampler:
             usual = round(np.log2(self.usual_steps + 1))
             self.least_depth = min(usual + self.lengthenings, DEEPEST - 2)
         if self.widened:
-            return
-        if lagging and len(points) * points.shape[1] >= WIDENING_DRAWS:
+            # A wider geometry needs shorter steps. The share that fails goes with their square.
+            failed = 1 - stretches["acceptance_rate"][:, -STRETCH:].mean()
+            self.step_size *= float((1 - self.acceptance) / max(failed, 1 - self.acceptance)) ** 0.5
+        elif lagging and len(points) * points.shape[1] >= WIDENING_DRAWS:
             self._widen(stretches["position"], np.concatenate(points))
         else:
             archive = evenly(np.concatenate(points), ARCHIVED_DRAWS)
